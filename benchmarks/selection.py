@@ -1,0 +1,52 @@
+"""select_neighbors beside PyG's topk, the best plain torch, and one gather."""
+
+import torch
+from common import GRAPHS, TITLES, parser, print_header, print_row, race, times
+from torch import Tensor
+from torch_geometric.index import index2ptr
+from torch_geometric.nn.pool.select.topk import topk
+
+from torch_bls.ops import select_neighbors
+
+
+def packed_sort(rowptr: Tensor, row: Tensor, col: Tensor, prob: Tensor) -> Tensor:
+    """The top half of each row by one sort of (row, distance) packed in 64 bits."""
+    distance = (prob[col] - prob[row]).abs_()
+    order = (row << 32 | distance.view(torch.int32)).argsort(stable=True)
+    limit = rowptr[:-1] + (rowptr.diff() + 1) // 2
+    kept = torch.arange(len(col), device=col.device) < limit[row]
+    return torch.empty_like(kept).index_put_((order,), kept)
+
+
+def measure(name: str, device: str) -> None:
+    edge_index, num_nodes = GRAPHS[name](1)
+    edge_index = edge_index.to(device)
+    col, row = edge_index[:, edge_index[1].argsort(stable=True)]
+    rowptr = index2ptr(row, num_nodes)
+    torch.manual_seed(0)
+    prob = torch.randn(num_nodes, device=device).mul(2).sub(2).sigmoid()
+    mask = select_neighbors(rowptr, col, prob, 0.5)
+    assert torch.equal(mask, packed_sort(rowptr, row, col, prob))
+    pair, tied = torch.stack([1 - prob, prob], dim=1), prob.round()
+
+    ms = race(
+        {
+            "topk": lambda: topk(1 - (prob[col] - prob[row]).abs(), 0.5, row),
+            "sort": lambda: packed_sort(rowptr, row, col, prob),
+            "gather": lambda: prob[col],
+            "ours": lambda: select_neighbors(rowptr, col, prob, 0.5),
+            "pair": lambda: select_neighbors(rowptr, col, pair, 0.5),
+            "tied": lambda: select_neighbors(rowptr, col, tied, 0.5),
+        },
+        rounds=5,
+    )
+    first = [ms[key] for key in ("topk", "sort", "gather", "ours")]
+    print_row(TITLES[name], *first, times(ms["topk"] / ms["ours"]), ms["pair"], ms["tied"])
+
+
+if __name__ == "__main__":
+    args = parser(__doc__, ["yelpchi", "amazon", "dgraph", "small"]).parse_args()
+    columns = "PyG topk", "packed sort", "gather", "ours", "vs topk", "ours, [N, 2]"
+    print_header(args.device, ["graph", *columns, "ours, mass ties"])
+    for graph in args.graphs:
+        measure(graph, args.device)

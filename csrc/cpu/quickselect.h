@@ -1,0 +1,59 @@
+// The k-th smallest of an array of non-negative keys, by a quickselect that
+// tries a whole vector of pivots in each pass.
+#pragma once
+
+#include <limits>
+
+#include "simd.h"
+
+namespace bls {
+
+// The k smallest keys are those below `key` and the first `ties` equal to it.
+template <typename Key>
+struct Threshold {
+  static constexpr int64_t kAllTies = -1;
+  Key key;
+  int64_t ties;
+};
+
+// `keys` and `spare` need room for n keys and two vectors more. keys[:n] is
+// left as it is.
+template <typename Key>
+BLS_INLINE Threshold<Key> quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
+  using V = Vector<Key>;
+  constexpr int kWidth = kSize<V>;
+  const V padding = splat<V>(std::numeric_limits<Key>::max());
+  for (uint64_t random = n;; keys = spare) {
+    store(keys + n, padding);
+    if constexpr (kWidth < 4) store(keys + n + kWidth, padding);
+    // One pivot from each stretch of the keys keeps sorted input linear, and a
+    // random place within the stretch does so for periodic input.
+    random = random * 6364136223846793005u + 1442695040888963407u;
+    const int64_t stride = n > kWidth ? n / kWidth : 1;
+    const int64_t offset = (random >> 33) * stride >> 31;
+    const V pivots = generate<V>([&](int lane) { return keys[lane * stride + offset]; });
+
+    V count = {};  // of the keys that do not exceed each pivot
+    for (int64_t i = 0; i < n; i += 4)
+      count += (keys[i] > pivots) + (keys[i + 1] > pivots) +
+               ((keys[i + 2] > pivots) + (keys[i + 3] > pivots));
+    count += Key((n + 3) / 4 * 4);
+
+    const V is_low = count < Key(k);
+    const Key high = reduce(is_low ? padding : pivots, kMin);
+    if (bitmask(count == Key(k))) return {high, Threshold<Key>::kAllTies};
+    const Key low = reduce(V(pivots | ~is_low), kMax);
+    k -= reduce(V(count & is_low), kMax);
+
+    // Leaving out both bounds removes their ties too, so every pass shrinks.
+    int64_t between = 0;
+    for (int64_t i = 0; i < n; i += kWidth) {
+      const V v = load<V>(keys + i);
+      between += compress(spare + between, v, V((v > low) & (v < high)));
+    }
+    if (between < k) return {high, k - between};
+    n = between;
+  }
+}
+
+}  // namespace bls

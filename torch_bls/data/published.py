@@ -1,0 +1,153 @@
+"""YelpChi and Amazon, from their published MATLAB files."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import urllib.request
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch_geometric.data import Data, InMemoryDataset
+
+from .split import stratified_split
+
+
+@contextlib.contextmanager
+def _atomic(path: str) -> Iterator[Path]:
+    """A path to write to, which becomes ``path`` if all goes well."""
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        yield Path(folder, "part")
+        os.replace(Path(folder, "part"), path)
+
+
+class _MatDataset(InMemoryDataset):
+    url: ClassVar[str]
+    relations: ClassVar[tuple[str, ...]]
+    _file_name: ClassVar[str]
+    _unlabelled: ClassVar[dict[int, int]] = {}  # leading nodes, by size of the graph
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Callable[[Data], Data] | None = None,
+        pre_transform: Callable[[Data], Data] | None = None,
+        force_reload: bool = False,
+    ) -> None:
+        super().__init__(os.fspath(root), transform, pre_transform, force_reload=force_reload)
+        # PyG's own load() falls back to unpickling.
+        self.data = Data.from_dict(torch.load(self.processed_paths[0], weights_only=True))
+
+    @property
+    def raw_file_names(self) -> str:
+        return self._file_name
+
+    @property
+    def processed_file_names(self) -> str:
+        return f"{Path(self._file_name).stem}.pt"
+
+    @property
+    def num_classes(self) -> int:
+        return 2
+
+    def download(self) -> None:
+        path = self.raw_paths[0]
+        try:
+            with tempfile.TemporaryFile() as archive:
+                with urllib.request.urlopen(self.url, timeout=60) as response:
+                    shutil.copyfileobj(response, archive)
+                with zipfile.ZipFile(archive) as files, _atomic(path) as part:
+                    # macOS adds a hidden twin of each file.
+                    [name] = [n for n in files.namelist() if Path(n).match("[!.]*.mat")]
+                    part.write_bytes(files.read(name))
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            raise OSError(
+                f"Could not get one .mat file from {self.url} ({error}). "
+                f"If you have the file, put it at {path}."
+            ) from error
+
+    def process(self) -> None:
+        data = self._shuffle(self._read(self.raw_paths[0]))
+        data.train_mask, data.val_mask, data.test_mask = stratified_split(data.y)
+        if self.pre_transform is not None:
+            data = self.pre_transform(data)
+        with _atomic(self.processed_paths[0]) as part:
+            torch.save(data.to_dict(), part)
+
+    def _read(self, path: str) -> Data:
+        from scipy.io import loadmat
+        from scipy.sparse import coo_array
+
+        names = ["features", "label", *(f"net_{name}" for name in self.relations)]
+        try:
+            mat: dict[str, Any] = loadmat(path, variable_names=names, spmatrix=False)
+        except Exception as error:  # SciPy raises many kinds for a damaged file.
+            raise ValueError(f"{path} is no readable MATLAB file ({error})") from error
+        if missing := [name for name in names if name not in mat]:
+            raise ValueError(f"{path} lacks {', '.join(missing)}")
+
+        x = torch.tensor(coo_array(mat["features"]).toarray(), dtype=torch.float32)
+        y = torch.tensor(coo_array(mat["label"]).toarray().ravel(), dtype=torch.float64)
+        if len(y) != len(x) or not ((y == 0) | (y == 1)).all():
+            raise ValueError(f"{path} needs a label of 0 or 1 for each of its {len(x)} nodes")
+        y[: self._unlabelled.get(len(y), 0)] = -1
+        edges = []
+        for name in names[2:]:
+            if mat[name].shape != (len(x), len(x)):
+                raise ValueError(f"{name} in {path} is not {len(x)} x {len(x)}")
+            edges.append(torch.stack([torch.tensor(i) for i in coo_array(mat[name]).nonzero()]))
+        edge_type = torch.repeat_interleave(torch.tensor([e.size(1) for e in edges]))
+        return Data(x=x, y=y.long(), edge_index=torch.cat(edges, dim=1).long(), edge_type=edge_type)
+
+    @staticmethod
+    def _shuffle(data: Data) -> Data:
+        """The published order gives the label away, also through selection's ties."""
+        rng = torch.Generator().manual_seed(1)
+        nodes = torch.randperm(data.num_nodes, generator=rng)
+        edges = torch.randperm(data.num_edges, generator=rng)
+        return Data(
+            x=data.x[nodes],
+            y=data.y[nodes],
+            edge_index=nodes.argsort()[data.edge_index[:, edges]],
+            edge_type=data.edge_type[edges],
+            original_id=nodes,
+        )
+
+
+class YelpChi(_MatDataset):
+    """45,954 reviews of Chicago hotels and restaurants, labelled by Yelp's filter.
+
+    From Rayana and Akoglu (2015), as a graph by Dou et al. (2020). ``edge_type``
+    0 joins reviews by one user, 1 reviews of one product in one month, and 2
+    reviews of one product with one rating. Nodes and edges are shuffled with a
+    fixed seed, and ``original_id`` holds the published row of each node. The masks
+    are a stratified 40/20/40 split.
+
+    Args:
+        root: The folder to keep it in. ``raw/YelpChi.mat`` is downloaded if missing.
+        transform: Applied on each access.
+        pre_transform: Applied once, before saving. It may add only tensors.
+        force_reload: Reads the raw file again.
+    """
+
+    url = "https://data.dgl.ai/dataset/FraudYelp.zip"
+    relations = ("rur", "rtr", "rsr")
+    _file_name = "YelpChi.mat"
+
+
+class Amazon(_MatDataset):
+    """11,944 reviewers of musical instruments, labelled by their helpful votes.
+
+    From McAuley and Leskovec (2013), as a graph by Dou et al. (2020). The
+    relations are ``upu``, ``usu`` and ``uvu``. The published file stores its first
+    3,305 nodes as benign though they have no label; here they are ``-1``. The raw
+    file is ``raw/Amazon.mat``; all else is as in :class:`YelpChi`.
+    """
+
+    url = "https://data.dgl.ai/dataset/FraudAmazon.zip"
+    relations = ("upu", "usu", "uvu")
+    _file_name = "Amazon.mat"
+    _unlabelled: ClassVar[dict[int, int]] = {11_944: 3_305}

@@ -1,0 +1,7 @@
+"""Instance-level selection: which training nodes count, and how much."""
+
+from .meta_set import select_meta_set
+from .pseudo_loss import pseudo_loss
+from .reweighter import MetaReweighter
+
+__all__ = ["MetaReweighter", "pseudo_loss", "select_meta_set"]

@@ -1,0 +1,110 @@
+"""Watching a model's classifier, without touching what it computes."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch.nn import Module, ModuleDict
+
+from ..nn.last_pass import LastPass
+from ..nn.pseudo_classifier import as_logits
+from .hetero import as_key, edge_type_of
+
+LINEAR = (torch.nn.Linear, pyg.Linear)
+_CONVS = (pyg.MessagePassing, pyg.HeteroConv)
+
+
+class HeadCall(NamedTuple):
+    module: Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    out: Any
+
+
+class _Tap(LastPass[HeadCall]):
+    """A forward hook. In a copy or a pickle of the model it does nothing."""
+
+    listening = False
+
+    def __call__(self, module: Module, args: Any, kwargs: Any, out: Any) -> None:
+        if self.listening and torch.is_grad_enabled():
+            self.record(HeadCall(module, args, kwargs, out), module.training)
+
+
+class Head:
+    """The classifier F of Eq. 1: one module, or the convs whose outputs it sums."""
+
+    def __init__(self, model: Module, head: Module | None, node_type: str | None) -> None:
+        head = find_head(model) if head is None else head
+        if not any(module is head for module in model.modules()):
+            raise ValueError("'head' must be a module of 'model', such as its last layer")
+        self.node_type, self.parts = node_type, _parts(head, node_type)
+        # An MLP represents a node best at the input of its last layer.
+        last = find_head(self.parts[0])
+        self._feature_layer = last if isinstance(last, LINEAR) else self.parts[0]
+        self._taps = {module: _Tap() for module in [*self.parts, self._feature_layer]}
+        for module, tap in self._taps.items():
+            tap.listening = True
+            handle = module.register_forward_hook(tap, with_kwargs=True)
+            weakref.finalize(self, handle.remove)
+
+    def take(self) -> tuple[list[HeadCall], Tensor]:
+        """The calls of the last forward pass, and the nodes' features ``[N, F]``."""
+        again = not any(tap.is_waiting() for tap in self._taps.values())
+        calls = {m: tap.take(m.training, again) for m, tap in self._taps.items()}
+        if not calls[self._feature_layer]:
+            raise RuntimeError(
+                "The head has not run with gradients since the MetaReweighter was "
+                "built. Build it before the forward pass, and before the first call "
+                "of a compiled model."
+            )
+        call = calls[self._feature_layer][0]
+        h = self.select(call.args[0] if call.args else next(iter(call.kwargs.values())))
+        h = h[1] if isinstance(h, (tuple, list)) else h
+        return [c for part in self.parts for c in calls[part]], h.detach().flatten(1)
+
+    def select(self, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        if self.node_type not in value:
+            raise ValueError(f"Pass the labelled 'node_type', one of {list(value)}")
+        return value[self.node_type]
+
+    def logits(self, outputs: list[Any]) -> Tensor:
+        parts = [self.select(o[0] if isinstance(o, tuple) else o) for o in outputs]
+        return as_logits(sum(parts[1:], parts[0]))
+
+
+def find_head(model: Module) -> Module:
+    """``model.head``, or else the linear layer or conv that was added last."""
+    if isinstance(model, (*LINEAR, *_CONVS)) or _is_typed(model):
+        return model
+    if isinstance(head := model._modules.get("head"), Module):
+        return head
+    for child in reversed(list(model.children())):
+        if isinstance(head := find_head(child), (*LINEAR, *_CONVS)) or _is_typed(head):
+            return head
+    return model
+
+
+def _is_typed(module: Module) -> bool:
+    """Whether this is one layer, copied for each node or edge type."""
+    return isinstance(module, ModuleDict) and any(
+        isinstance(child, (*LINEAR, *_CONVS, pyg.MLP)) for child in module.children()
+    )
+
+
+def _parts(head: Module, node_type: str | None) -> list[Module]:
+    if not isinstance(head, ModuleDict):
+        return [head]
+    parts = [
+        module
+        for key, module in head.items()
+        if (edge_type_of(key) or [key])[-1] == as_key(str(node_type))
+    ]
+    if not parts:
+        raise ValueError(f"The head serves {list(head)}: pass one of them as 'node_type'")
+    return parts

@@ -1,0 +1,37 @@
+"""Per-node losses for heads with one logit or with one for each class."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def fraud_logit(logits: Tensor) -> Tensor:
+    """The log-odds of any class but the benign one."""
+    if logits.size(1) == 1:
+        return logits[:, 0]
+    fraud = logits[:, 1] if logits.size(1) == 2 else logits[:, 1:].logsumexp(dim=1)
+    return fraud - logits[:, 0]
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """The loss of each node. One logit stands for every class but the benign one."""
+    if logits.size(1) > 2:
+        return F.cross_entropy(logits, y, reduction="none")
+    z = fraud_logit(logits)
+    return F.binary_cross_entropy_with_logits(z, (y > 0).to(z.dtype), reduction="none")
+
+
+def residual(logits: Tensor, y: Tensor) -> Tensor:
+    """The gradient of each node's cross entropy with respect to its logits."""
+    if logits.size(1) == 1:
+        return logits.sigmoid() - (y > 0).to(logits.dtype)[:, None]
+    classes = torch.arange(logits.size(1), device=y.device)
+    return logits.softmax(dim=1) - (y[:, None] == classes).to(logits.dtype)
+
+
+def balance(weight: Tensor, y: Tensor, num_classes: int) -> Tensor:
+    """Scales weights so that they sum to 1, equally shared by the classes present."""
+    member = y == torch.arange(num_classes, device=y.device)[:, None]
+    totals = (member * weight).sum(dim=1)
+    present = totals > 0
+    return weight * torch.where(present, 1 / (totals * present.sum()), 0)[y]

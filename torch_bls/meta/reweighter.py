@@ -1,0 +1,184 @@
+"""Eq. 7: the training loss, with each node weighted by a meta gradient."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from ..nn.pseudo_classifier import as_logits
+from .classifier import classifier_of
+from .head import Head, HeadCall
+from .losses import cross_entropy, fraud_logit
+from .nodes import Nodes, labelled, locate
+from .paper_rule import paper_weights
+from .pseudo_loss import find_layers, supervise
+from .suspicion_rule import SuspicionRule
+
+RULES = ("suspicion", "paper")
+STATE_VERSION = 1
+
+
+class MetaReweighter:
+    r"""Weights each training node by what it does for a small, trusted meta set.
+
+    Calling it gives the loss of Eq. 7: the weighted cross entropy of the model,
+    plus that of every pseudo classifier under the same weights :math:`\theta`.
+    It needs no second-order autograd, and leaves the model, its optimizer and its
+    batch-norm statistics alone. Build it before the forward pass.
+
+    Args:
+        model: The model, with or without :class:`BLSConv` layers.
+        head: The module that produces the logits: a linear layer, an MLP or a
+            conv. By default ``model.head``, or else the last layer that was added.
+        rule: ``"suspicion"`` balances the classes and lowers the benign labels
+            that keep pulling against the meta set. ``"paper"`` is Eq. 1-3.
+        lr: The look-ahead step :math:`\alpha` of the paper's rule.
+        min_weight: The floor :math:`\theta_{th}` of the paper's rule.
+        node_type: In a heterogeneous model, the type that has the labels.
+
+    Attributes:
+        weights: The last step's :math:`\theta`, in the order of the training nodes.
+            It sums to 1; an unlabelled node has 0.
+
+    Example:
+        >>> model = BLSNet(8, conv="sage")
+        >>> meta = select_meta_set(data.edge_index, data.y, data.train_mask)
+        >>> reweighter = MetaReweighter(model, head=model.head)
+        >>> logits = model(data.x, data.edge_index)
+        >>> reweighter(logits, data.y, data.train_mask, meta).backward()
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        head: Module | None = None,
+        rule: str = "suspicion",
+        lr: float = 0.01,
+        min_weight: float = 0.01,
+        node_type: str | None = None,
+    ) -> None:
+        if rule not in RULES:
+            raise ValueError(f"'rule' must be one of {RULES} (got {rule!r})")
+        if not 0 <= lr < torch.inf:
+            raise ValueError(f"'lr' must be finite and not negative (got {lr})")
+        if not 0 <= min_weight <= 1:
+            raise ValueError(f"'min_weight' must lie in [0, 1] (got {min_weight})")
+        self.rule, self.lr, self.min_weight = rule, lr, min_weight
+        self.weights: Tensor | None = None
+        self._model, self._head = model, Head(model, head, node_type)
+        self._suspicion = SuspicionRule()
+
+    def __call__(
+        self,
+        logits: Tensor | Mapping[str, Tensor],
+        y: Tensor,
+        index: Tensor,
+        meta: Tensor,
+        n_id: Tensor | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """The loss of the model's last forward pass.
+
+        Args:
+            logits: The model's output: ``[N]``, ``[N, 1]`` or ``[N, C]``.
+            y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+            index: The training nodes, as a mask or indices. Unlabelled ones are
+                skipped; with none left, the loss is 0.
+            meta: The meta set, from :func:`select_meta_set`, or any nodes whose
+                labels you trust. It needs both classes.
+            n_id: In a mini-batch, the global id of each node. ``meta`` stays in
+                global ids, and must be in the batch.
+            batch_size: In a mini-batch, the number of seeds. Only they are trained on.
+
+        Raises:
+            FloatingPointError: If a training or meta node has a non-finite logit.
+                The reweighter's state is then unchanged.
+        """
+        logits = as_logits(self._head.select(logits))
+        y, index = self._head.select(y), self._head.select(index)
+        train = labelled("index", index, y, batch_size)
+        trusted = labelled("meta", meta if n_id is None else locate(meta, n_id), y)
+        if not torch.is_grad_enabled():
+            raise RuntimeError("MetaReweighter gives a training loss; it needs gradients")
+        calls, h = self._head.take()
+        with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
+            self._check(logits, calls, train, trusted)
+            theta = self._weigh(logits.detach(), calls, h, train, trusted, n_id)
+            self.weights = theta.new_zeros(train.size).index_copy_(0, train.position, theta)
+
+        loss = (theta * cross_entropy(logits.index_select(0, train.ids), train.y)).sum()
+        if layers := find_layers(self._model):
+            loss = loss + supervise(layers, train, theta, self._head.node_type)
+        return loss
+
+    def _weigh(
+        self,
+        logits: Tensor,
+        calls: list[HeadCall],
+        h: Tensor,
+        train: Nodes,
+        meta: Nodes,
+        n_id: Tensor | None,
+    ) -> Tensor:
+        if len(train.ids) == 0:
+            return logits.new_zeros(0)
+        if self.rule == "paper":
+            classifier = classifier_of(self._head, calls, h)
+            theta = paper_weights(classifier, train, meta, self.lr, self.min_weight)
+            return theta.to(logits.dtype)
+        ids = train.ids if n_id is None else n_id.to(h.device)[train.ids]
+        size = train.num_rows if n_id is None else int(ids.max()) + 1
+        return self._suspicion(h, logits, train, meta, ids, size)
+
+    def _check(self, logits: Tensor, calls: list[HeadCall], train: Nodes, meta: Nodes) -> None:
+        own = self._head.logits([call.out for call in calls])
+        rows = max(train.num_rows, meta.num_rows)
+        if len(logits) < rows:
+            raise ValueError(f"'logits' has {len(logits)} rows, but node {rows - 1} needs one")
+        classes = max(train.num_classes, meta.num_classes)
+        if classes > max(logits.size(1), 2):
+            raise ValueError(
+                f"'y' holds the label {classes - 1}, but the logits stand for "
+                f"{max(logits.size(1), 2)} classes. Unknown labels must be negative."
+            )
+        if not (meta.has_benign and meta.num_classes > 1):
+            raise ValueError("The meta set needs labelled nodes of both classes")
+
+        ids = torch.cat([train.ids, meta.ids])
+        given = logits.index_select(0, ids)
+        matches = given.new_tensor(len(own) >= rows, dtype=torch.bool, device="cpu")
+        finite = given.sum(dim=0).isfinite().all()
+        # Only the paper's rule needs to know how several convs are combined.
+        if matches and (len(calls) == 1 or self.rule == "paper"):
+            gap = fraud_logit(given) - fraud_logit(own.index_select(0, ids))
+            matches = gap.abs().max() <= 0.02 * (1 + given.abs().max())
+        if finite & matches:  # the one synchronisation of a step
+            return
+        if not finite:
+            raise FloatingPointError(
+                "Some logits of the training or meta nodes are not finite. Check the "
+                "features for NaN, or lower the learning rate."
+            )
+        raise ValueError(
+            "'logits' are not what the head produced in the last forward pass. Pass "
+            "the model's last layer as 'head', and take each loss before the next pass."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """What it has learned about the training nodes; loads with ``weights_only``."""
+        state = {"version": STATE_VERSION, "rule": self.rule, "weights": self.weights}
+        return state | self._suspicion.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores a :meth:`state_dict` of a reweighter with the same rule."""
+        if state.get("version") != STATE_VERSION or not self.state_dict().keys() <= state.keys():
+            raise ValueError(
+                f"This is no complete MetaReweighter state of version {STATE_VERSION} "
+                f"(its version is {state.get('version')})"
+            )
+        if state["rule"] != self.rule:
+            raise ValueError(f"The state is of rule={state['rule']!r}, not {self.rule!r}")
+        self._suspicion.load_state_dict(dict(state))
+        self.weights = state["weights"]

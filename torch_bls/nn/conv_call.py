@@ -1,0 +1,170 @@
+"""One call of a PyG conv: its arguments by name, and the same call on fewer edges."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MeshCNNConv, MessagePassing
+
+from ..ops.cache import index_tensors
+from ..ops.checks import check_same_device
+from ..ops.graph import Graph, graph_of
+
+EDGE_ARGS = ("edge_weight", "edge_attr", "edge_type")
+_LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+
+
+def argument_names(conv: torch.nn.Module, edge_args: Sequence[str] = ()) -> list[str]:
+    """The positional arguments of a conv. Raises if it cannot be wrapped."""
+    refusal = f"BLSConv cannot wrap {type(conv).__name__}"
+    if not isinstance(conv, MessagePassing):
+        raise TypeError(
+            f"{refusal}, which is not a MessagePassing layer. If it holds convs, wrap "
+            "those instead, as torch_bls.wrap_convs does; otherwise use it unwrapped."
+        )
+    if isinstance(conv, MeshCNNConv):
+        raise TypeError(
+            f"{refusal}, which needs exactly four neighbours for each node. "
+            "Use it unwrapped."
+        )
+    parameters = inspect.signature(conv.forward).parameters
+    names = [n for n, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if "edge_index" not in names[1:]:
+        raise TypeError(
+            f"{refusal}, whose forward({', '.join(parameters)}) has no single "
+            "'edge_index' after the node features to select from. Use it unwrapped, "
+            "with edges that torch_bls.ops.select_neighbors has chosen, or, on a "
+            "heterogeneous graph, wrap the convs of a HeteroConv."
+        )
+    if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+        for name in edge_args:
+            if name not in parameters:
+                raise ValueError(f"{type(conv).__name__}.forward has no argument '{name}'")
+    return names
+
+
+class ConvCall:
+    def __init__(
+        self,
+        conv: MessagePassing,
+        names: list[str],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.conv, self.names, self.args, self.kwargs = conv, names, args, kwargs
+        self.named = {**dict(zip(names, args, strict=False)), **kwargs}
+        for name in (names[0], "edge_index"):
+            if name not in self.named:
+                raise TypeError(f"{type(conv).__name__} needs the argument '{name}'")
+        self.x = self.named[names[0]]
+        self.adjacency = adjacency = self.named["edge_index"]
+        if not isinstance(adjacency, Tensor) or adjacency.layout not in _LAYOUTS:
+            raise TypeError(
+                "'edge_index' must be a [2, E] tensor or a torch sparse tensor (got "
+                f"{type(adjacency).__name__}). Convert a torch_sparse.SparseTensor with "
+                "its to_torch_sparse_csr_tensor()."
+            )
+        self.is_sparse = adjacency.layout != torch.strided
+        if not self.is_sparse and (adjacency.dim() != 2 or adjacency.size(0) != 2):
+            raise ValueError(f"'edge_index' must be [2, E] (got {list(adjacency.shape)})")
+        pair = self.x if isinstance(self.x, (tuple, list)) else (self.x, self.x)
+        self.source, self.target = pair
+        self.is_bipartite = self.source is not self.target
+
+    @property
+    def num_edges(self) -> int:
+        return index_tensors(self.adjacency)[-1].size(-1)
+
+    @property
+    def has_features(self) -> bool:
+        sides = self.source, self.target
+        return all(isinstance(x, Tensor) and x.is_floating_point() for x in sides)
+
+    def features(self) -> Tensor | tuple[Tensor, Tensor]:
+        """One detached row for each node; a pair on a bipartite graph."""
+        if self.is_bipartite:
+            return self._rows(self.source), self._rows(self.target)
+        return self._rows(self.target)
+
+    def _rows(self, x: Tensor) -> Tensor:
+        x = x.detach()
+        if x.dim() <= 2:
+            return x if x.dim() == 2 else x[:, None]
+        return x.movedim(self.conv.node_dim, 0).flatten(1, -2).mean(dim=1)
+
+    def graph(self) -> Graph:
+        adjacency = self.adjacency
+        if isinstance(adjacency, EdgeIndex):
+            adjacency = adjacency.as_tensor()
+        check_same_device(x=self.target, edge_index=adjacency)
+        dim = self.conv.node_dim if self.target.dim() > 2 else 0
+        # With this flow PyG also reads a pair as (target, source).
+        sizes = self.source.size(dim), self.target.size(dim)
+        flip = self.conv.flow == "target_to_source"
+        sources, targets = sizes[::-1] if flip else sizes
+        return graph_of(adjacency, sources, targets, not self.is_bipartite, flip)
+
+    def check_per_edge(self, name: str, value: Tensor) -> None:
+        if value.shape[:1] != (self.num_edges,):
+            raise ValueError(
+                f"'{name}' must have one row for each of the {self.num_edges} edges "
+                f"(got the shape {list(value.shape)})"
+            )
+
+    def run(self, mask: Tensor | None, edge_args: Sequence[str]) -> Any:
+        """The conv itself, on the edges of ``mask``."""
+        conv, changed, state = self.conv, {}, {}
+        if mask is not None:
+            index = mask.nonzero().squeeze(1)
+            changed["edge_index"] = _filter(self.adjacency, mask, index)
+            for name in edge_args:
+                if isinstance(value := self.named.get(name), Tensor):
+                    self.check_per_edge(name, value)
+                    changed[name] = value.index_select(0, index)
+            if conv.explain:  # An explainer's masks cover every edge.
+                for name in ("_edge_mask", "_loop_mask"):
+                    if (value := getattr(conv, name)) is not None:
+                        state[name] = value[index]
+        if getattr(conv, "cached", False):  # It would keep the first selection.
+            state["cached"] = False
+            state |= {name: None for name in vars(conv) if name.startswith("_cached_")}
+
+        args = [changed.get(n, a) for n, a in zip(self.names, self.args, strict=False)]
+        args += self.args[len(args) :]
+        kwargs = {name: changed.get(name, arg) for name, arg in self.kwargs.items()}
+        return (_with_state(conv, state) if state else conv)(*args, **kwargs)
+
+
+def _with_state(conv: MessagePassing, state: dict[str, Any]) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        attributes = conv.__dict__  # takes precedence over registered parameters
+        before = {name: attributes[name] for name in state if name in attributes}
+        attributes.update(state)
+        try:
+            return conv(*args, **kwargs)
+        finally:
+            for name in state:
+                del attributes[name]
+            attributes.update(before)
+
+    return call
+
+
+def _filter(adjacency: Tensor, mask: Tensor, index: Tensor) -> Tensor:
+    if isinstance(adjacency, EdgeIndex):
+        return adjacency[:, mask]  # A mask, unlike an index, keeps the sort order.
+    if adjacency.layout == torch.strided:
+        return adjacency.gather(1, index.expand(2, -1))
+    parts, options = index_tensors(adjacency), {"check_invariants": False}
+    if adjacency.layout != torch.sparse_coo:
+        ptr = torch.searchsorted(index, parts[0].long()).to(parts[0].dtype)
+        arguments = ptr, parts[1][index], adjacency.values()[index], adjacency.shape
+        return torch.sparse_compressed_tensor(*arguments, layout=adjacency.layout, **options)  # type: ignore[arg-type]
+    options["is_coalesced"] = adjacency.is_coalesced()
+    if adjacency.requires_grad and not adjacency.is_coalesced():
+        raise ValueError("A sparse COO tensor that needs a gradient must be coalesced")
+    values = adjacency.values() if adjacency.is_coalesced() else adjacency._values()
+    return torch.sparse_coo_tensor(parts[0][:, index], values[index], adjacency.shape, **options)  # type: ignore[arg-type]

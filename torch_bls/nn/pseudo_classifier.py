@@ -1,0 +1,107 @@
+"""Eq. 4: a node's pseudo label, from its representation."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
+
+
+class PseudoClassifier(torch.nn.Module):
+    r"""The default pseudo classifier :math:`G` of Eq. 4: one linear map to logits.
+
+    It starts at zero, so building it draws no random number and its first step
+    already points the right way.
+
+    The sources of a bipartite graph have weights of their own. Where the widths
+    agree these are a correction to the targets' weights, so that a layer trained
+    on ``x`` also serves ``(x, x[:batch_size])``. Both sides share one parameter,
+    which therefore never lacks a gradient.
+
+    Args:
+        in_channels: The input width, or ``(source, target)`` widths. ``-1`` takes
+            them from the first input.
+        num_classes: Two classes need one logit; more get one each.
+    """
+
+    def __init__(self, in_channels: int | tuple[int, int], num_classes: int = 2) -> None:
+        super().__init__()
+        if num_classes < 2:
+            raise ValueError(f"'num_classes' must be at least 2 (got {num_classes})")
+        widths = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
+        self.in_channels, self.num_classes = in_channels, num_classes
+        self.bias = Parameter(torch.zeros(2, 1 if num_classes == 2 else num_classes))
+        self.weight: Tensor = UninitializedParameter()
+        if min(widths) > 0:
+            self.weight = Parameter(torch.zeros(self.bias.size(1), sum(widths)))
+
+    def reset_parameters(self) -> None:
+        """Sets all weights to zero."""
+        for parameter in self.parameters():
+            if not is_lazy(parameter):
+                torch.nn.init.zeros_(parameter)
+
+    def forward(
+        self, x: Tensor | tuple[Tensor, Tensor]
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Logits ``[N, 1]`` or ``[N, num_classes]``; a pair for a pair."""
+        source, target = (x, x) if isinstance(x, Tensor) else x
+        widths = [target.size(1), source.size(1)]
+        if is_lazy(self.weight):
+            self._materialize(sum(widths))
+        if self.weight.size(1) != sum(widths):
+            raise ValueError(
+                f"The pseudo classifier was built for in_channels={self.in_channels} "
+                f"but got {widths[1]} source and {widths[0]} target features. Pass "
+                "BLSConv a `classifier=PseudoClassifier(...)` of that width."
+            )
+        # Probabilities in half precision would tie by the thousand.
+        dtype = torch.promote_types(self.weight.dtype, torch.float32)
+        weight, own_weight = self.weight.to(dtype).split(widths, dim=1)
+        bias, own_bias = self.bias.to(dtype)
+        with torch.autocast(target.device.type, enabled=False):
+            logits = F.linear(target.to(dtype), weight, bias)
+            if isinstance(x, Tensor):
+                return logits
+            if widths[0] == widths[1]:
+                own_weight, own_bias = own_weight + weight, own_bias + bias
+            return F.linear(source.to(dtype), own_weight, own_bias), logits
+
+    def _materialize(self, width: int) -> None:
+        assert isinstance(self.weight, UninitializedParameter)
+        with torch.inference_mode(False):
+            shape = self.bias.size(1), width
+            self.weight.materialize(shape, self.bias.device, self.bias.dtype)
+            torch.nn.init.zeros_(self.weight)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        for name, parameter in self.named_parameters():
+            as_is = keep_vars or is_lazy(parameter)
+            destination[prefix + name] = parameter if as_is else parameter.detach()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        weight = state_dict.get(prefix + "weight")
+        if weight is not None and is_lazy(weight):  # It had never seen an input.
+            self.reset_parameters()
+            return
+        if weight is not None and is_lazy(self.weight):
+            self._materialize(weight.size(1))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, num_classes={self.num_classes}"
+
+
+def as_logits(out: Tensor) -> Tensor:
+    """A classifier's output as ``[N, 1]`` or ``[N, C]``, in float32 at the least."""
+    if out.dim() not in (1, 2):
+        raise ValueError(f"Logits must be [N] or [N, C] (got {list(out.shape)})")
+    out = out.to(torch.promote_types(out.dtype, torch.float32))
+    return out[:, None] if out.dim() == 1 else out
+
+
+def to_probability(logits: Tensor) -> Tensor:
+    """``[N, C]`` logits as probabilities, without gradient."""
+    logits = logits.detach()
+    return logits.sigmoid() if logits.size(1) == 1 else logits.softmax(dim=1)

@@ -1,0 +1,156 @@
+"""Eq. 5 and the top-rho selection."""
+
+import contextlib
+import functools
+from fractions import Fraction
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .cache import derive
+from .checks import check_csr, check_index_type, check_same_device
+from .graph import Graph
+from .library import KERNELS, define
+
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_MAX_DENOMINATOR = 2**31 - 1
+
+
+def check_rho(rho: float) -> float:
+    if not 0 < rho <= 1:
+        raise ValueError(f"'rho' must lie in (0, 1] (got {rho})")
+    return float(rho)
+
+
+@functools.lru_cache(maxsize=64)
+def as_fraction(rho: float) -> tuple[int, int]:
+    """The simple fraction that ``rho`` stands for, so that 0.07 x 100 is 7."""
+    limit = int(min(max(10**6, 1000 / check_rho(rho)), _MAX_DENOMINATOR))
+    fraction = Fraction(rho).limit_denominator(limit)
+    return max(fraction, Fraction(1, _MAX_DENOMINATOR)).as_integer_ratio()
+
+
+def _as_pair(prob: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """Source and target probabilities, as contiguous matrices of one dtype."""
+    pair = prob if isinstance(prob, (tuple, list)) else (prob, prob)
+    if len(pair) != 2 or not all(isinstance(side, Tensor) for side in pair):
+        raise TypeError("'prob' must be a tensor or a (source, target) pair of tensors")
+    for side in pair:
+        if side.dtype not in _FLOATS:
+            raise TypeError(f"'prob' must be floating point (got {side.dtype})")
+        if side.dim() not in (1, 2) or 0 in side.shape[1:]:
+            raise ValueError(f"'prob' must be [N] or [N, C] (got {list(side.shape)})")
+    source, target = (side[:, None] if side.dim() == 1 else side for side in pair)
+    if source.size(1) != target.size(1):
+        raise ValueError(
+            f"'prob' has {source.size(1)} classes for the sources "
+            f"but {target.size(1)} for the targets"
+        )
+    dtype = torch.promote_types(source.dtype, target.dtype)
+    return source.detach().to(dtype).contiguous(), target.detach().to(dtype).contiguous()
+
+
+def select_neighbors(
+    rowptr: Tensor, col: Tensor, prob: Tensor | tuple[Tensor, Tensor], rho: float
+) -> Tensor:
+    r"""Keeps, for each node, the neighbours whose pseudo labels are nearest its own.
+
+    Row :math:`i` keeps the :math:`\lceil \rho \cdot |\mathcal{N}_i| \rceil` edges
+    with the highest affinity :math:`S_{ij} = 1 - \|p_i - p_j\|_1` (Eq. 5). Ties go
+    to the earlier edge and NaN ranks last, so every device and thread count gives
+    the same mask.
+
+    Args:
+        rowptr: ``[M + 1]``, int32 or int64. The neighbours of node ``i`` are
+            ``col[rowptr[i]:rowptr[i + 1]]``.
+        col: ``[E]``, int32 or int64.
+        prob: Pseudo labels, ``[N]`` or ``[N, C]``, or a ``(source, target)`` pair
+            in which ``col`` indexes the first and the rows are the second.
+        rho: The share to keep, in ``(0, 1]``, read as the nearest simple fraction.
+
+    Returns:
+        A bool mask ``[E]``.
+
+    Example:
+        >>> rowptr, col = torch.tensor([0, 2, 2, 2]), torch.tensor([1, 2])
+        >>> select_neighbors(rowptr, col, torch.tensor([0.9, 0.1, 0.8]), rho=0.5)
+        tensor([False,  True])
+    """
+    for name, index in (("rowptr", rowptr), ("col", col)):
+        check_index_type(name, index)
+        if index.dim() != 1:
+            raise ValueError(f"'{name}' must have one dimension (got {index.dim()})")
+    source, target = _as_pair(prob)
+    if rowptr.size(0) != target.size(0) + 1:
+        raise ValueError(
+            f"'rowptr' needs one entry more than 'prob' has target nodes "
+            f"(got {rowptr.size(0)} for {target.size(0)})"
+        )
+    check_same_device(rowptr=rowptr, col=col, source=source, target=target)
+    run = _select_csr_op if torch.compiler.is_compiling() else _select_csr
+    return run(rowptr, col, source, target, check_rho(rho))
+
+
+def _select_csr(
+    rowptr: Tensor, col: Tensor, source: Tensor, target: Tensor, rho: float
+) -> Tensor:
+    def check() -> None:
+        check_csr(rowptr, col, source.size(0))
+
+    def run() -> Tensor:
+        dtype = torch.promote_types(rowptr.dtype, col.dtype)
+        ptr, index = rowptr.to(dtype).contiguous(), col.to(dtype).contiguous()
+        return kernels.select(ptr[:-1], ptr[1:], index, source, target, *as_fraction(rho))
+
+    if not (col.is_cpu and "cpu" in KERNELS):
+        derive(("valid", source.size(0)), (col, rowptr), check)
+    elif int(rowptr[0]) == 0 and int(rowptr[-1]) == col.size(0):
+        with contextlib.suppress(RuntimeError):  # The kernel checks as it goes.
+            return run()
+        check()  # names the fault
+    else:
+        check()
+    return run()
+
+
+def select_entries(
+    graph: Graph, prob: tuple[Tensor, Tensor], rho: Tensor, active: Tensor
+) -> Tensor:
+    """The mask of a graph's kept entries; all of them unless ``active``.
+
+    ``rho`` is a CPU scalar. As tensors, neither it nor ``active`` makes
+    ``torch.compile`` start again when it changes.
+    """
+    _, begin, end, _ = graph.by_target.bounds
+    run = _select_rows_op if torch.compiler.is_compiling() else _select_rows
+    return run(begin, end, graph.by_target.col, *_as_pair(prob), rho, active)
+
+
+def _select_rows(
+    begin: Tensor,
+    end: Tensor,
+    col: Tensor,
+    source: Tensor,
+    target: Tensor,
+    rho: Tensor,
+    active: Tensor,
+) -> Tensor:
+    if active.is_cpu and not active:
+        return torch.ones_like(col, dtype=torch.bool)
+    keep = kernels.select(begin, end, col, source, target, *as_fraction(float(rho)))
+    return keep if active.is_cpu else keep.ge_(active)  # keep or not active
+
+
+_select_csr_op = define(
+    "select_neighbors(Tensor rowptr, Tensor col, Tensor source, Tensor target,"
+    " float rho) -> Tensor",
+    _select_csr,
+    lambda rowptr, col, *_: kernels.empty_mask(col),
+)
+_select_rows_op = define(
+    "select_rows(Tensor begin, Tensor end, Tensor col, Tensor source, Tensor target,"
+    " Tensor rho, Tensor active) -> Tensor",
+    _select_rows,
+    lambda begin, end, col, *_: kernels.empty_mask(col),
+)
