@@ -137,5 +137,5 @@ setup(
     ext_modules=libraries(),
     cmdclass={"build_ext": BuildKernels},
     setup_requires=[] if find_torch() else ["torch>=2.11"],
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -1,6 +1,8 @@
 """Graphs and timing for the benchmarks."""
 
 import argparse
+import ctypes
+import functools
 import os
 import platform
 import statistics
@@ -25,6 +27,7 @@ def load_arrays(name: str) -> dict[str, np.ndarray]:
     return dict(np.load(Path(folder, f"{name}.npz")))
 
 
+@functools.cache
 def yelpchi() -> Graph:
     """The real graph: the union of its three relations."""
     arrays = load_arrays("yelpchi21")
@@ -33,18 +36,24 @@ def yelpchi() -> Graph:
     return torch_geometric.utils.coalesce(edge_index), len(arrays["y"])
 
 
+@functools.cache
 def synthetic(num_nodes: int, num_edges: int, skew: float) -> Graph:
-    """An undirected random graph with log-normal expected degrees, in random order."""
-    rng = np.random.default_rng(0)
-    weight = rng.lognormal(sigma=skew, size=num_nodes)
-    ends = rng.permutation(np.repeat(np.arange(num_nodes), rng.multinomial(num_edges // 2 * 2, weight / weight.sum())))
-    half = torch.from_numpy(ends).view(2, -1)
+    """A simple undirected graph with log-normal expected degrees, in random order."""
+    torch.manual_seed(0)
+    share = torch.empty(num_nodes, dtype=torch.float64).log_normal_(std=skew).cumsum(0)
+    pairs = torch.empty(0, dtype=torch.long)
+    while len(pairs) < num_edges // 2:
+        draws = torch.rand(2, int(0.6 * num_edges), dtype=torch.float64) * share[-1]
+        low, high = torch.searchsorted(share, draws).aminmax(dim=0)
+        pairs = torch.cat([pairs, (low * num_nodes + high)[low != high]]).unique()
+    pairs = pairs[torch.randperm(len(pairs))[: num_edges // 2]]
+    half = torch.stack([pairs // num_nodes, pairs % num_nodes])
     return torch.cat([half, half.flip(0)], dim=1), num_nodes
 
 
 GRAPHS: dict[str, Callable[[float], Graph]] = {
     "yelpchi": lambda scale: shrink(yelpchi(), scale),
-    "amazon": lambda scale: synthetic(int(11_944 * scale), int(8_796_784 * scale), 0.8),
+    "amazon": lambda scale: synthetic(int(11_944 * scale**0.5), int(8_796_784 * scale), 0.8),
     "dgraph": lambda scale: synthetic(int(3_700_550 * scale), int(8_601_998 * scale), 0.7),
     "small": lambda scale: synthetic(1_000, 10_000, 0.7),
 }
@@ -81,19 +90,38 @@ def time_once(run: Callable[[], object]) -> float:
 
 
 def race(
-    runs: dict[str, Callable[[], object]], rounds: int = 3, millis: float = 300
+    runs: dict[str, Callable[[], object]], rounds: int = 3, warm_up: bool = True
 ) -> dict[str, float]:
     """The median time of each, taking turns so that all meet the same noise."""
-    for run in runs.values():
-        run()
     times: dict[str, list[float]] = {name: [] for name in runs}
+    for run in runs.values() if warm_up else ():
+        run()
     for _ in range(rounds):
         for name, run in runs.items():
             spent = 0.0
-            while spent < millis:
+            while spent < (20 if torch.cuda.is_initialized() else 200):
                 times[name].append(time_once(run))
                 spent += times[name][-1]
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def peak_megabytes(run: Callable[[], object]) -> float:
+    """How far ``run`` raises the memory in use: torch's on a GPU, else Linux's count."""
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+
+    def high_water() -> float:
+        status = Path("/proc/self/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+    ctypes.CDLL(None).malloc_trim(0)  # Freed memory would hide what is taken anew.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = high_water()
+    run()
+    return high_water() - before
 
 
 def print_header(device: str, columns: Sequence[str]) -> None:

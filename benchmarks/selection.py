@@ -1,7 +1,7 @@
 """select_neighbors beside PyG's topk, the best plain torch, and one gather."""
 
 import torch
-from common import GRAPHS, TITLES, parser, print_header, print_row, race, times
+from common import GRAPHS, TITLES, parser, peak_megabytes, print_header, print_row, race, times
 from torch import Tensor
 from torch_geometric.index import index2ptr
 from torch_geometric.nn.pool.select.topk import topk
@@ -41,12 +41,14 @@ def measure(name: str, device: str) -> None:
         rounds=5,
     )
     first = [ms[key] for key in ("topk", "sort", "gather", "ours")]
-    print_row(TITLES[name], *first, times(ms["topk"] / ms["ours"]), ms["pair"], ms["tied"])
+    peak = peak_megabytes(lambda: select_neighbors(rowptr, col, prob, 0.5))
+    ratio, extra = times(ms["topk"] / ms["ours"]), max(peak - len(col) / 1e6, 0)
+    print_row(TITLES[name], *first, ratio, ms["pair"], ms["tied"], f"{extra:.1f}")
 
 
 if __name__ == "__main__":
     args = parser(__doc__, ["yelpchi", "amazon", "dgraph", "small"]).parse_args()
     columns = "PyG topk", "packed sort", "gather", "ours", "vs topk", "ours, [N, 2]"
-    print_header(args.device, ["graph", *columns, "ours, mass ties"])
+    print_header(args.device, ["graph", *columns, "ours, mass ties", "MB beyond the mask"])
     for graph in args.graphs:
         measure(graph, args.device)

@@ -74,7 +74,7 @@ def supervise(layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | Non
     # A classifier that serves several relations still counts once.
     sharing = Counter(layer.classifier for layer in {call[0] for call in calls})
 
-    losses = []
+    losses, supervised = [], {}
     for layer, types, labels in calls:
         sides = list(zip((labels.source, labels.target), types or (own, own), strict=True))
         if any(kind != own and kind not in mass for _, kind in sides):
@@ -87,8 +87,10 @@ def supervise(layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | Non
             else:
                 loss = _soft_loss(logits, mass[str(kind)])
             losses.append(loss / sharing[layer.classifier])
-        if torch.is_grad_enabled() and len(nodes.ids):
-            _switch_on(layer, [kind != own for _, kind in sides])
+        supervised[layer] = [kind != own for _, kind in sides]
+    if torch.is_grad_enabled() and len(nodes.ids):
+        for layer, unlabelled in supervised.items():
+            _switch_on(layer, unlabelled)
     return torch.stack(losses).sum() if losses else weight.new_zeros(())
 
 

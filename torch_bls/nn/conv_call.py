@@ -128,6 +128,10 @@ class ConvCall:
                 for name in ("_edge_mask", "_loop_mask"):
                     if (value := getattr(conv, name)) is not None:
                         state[name] = value[index]
+        edge_index = changed.get("edge_index", self.adjacency)
+        if not self.is_sparse and edge_index.dtype == torch.int32:
+            # With int32 indices, torch's scatter_add has a wrong gradient on the CPU.
+            changed["edge_index"] = edge_index.long()
         if getattr(conv, "cached", False):  # It would keep the first selection.
             state["cached"] = False
             state |= {name: None for name in vars(conv) if name.startswith("_cached_")}

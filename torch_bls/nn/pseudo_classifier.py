@@ -48,7 +48,7 @@ class PseudoClassifier(torch.nn.Module):
         """Logits ``[N, 1]`` or ``[N, num_classes]``; a pair for a pair."""
         source, target = (x, x) if isinstance(x, Tensor) else x
         widths = [target.size(1), source.size(1)]
-        if is_lazy(self.weight):
+        if isinstance(self.weight, UninitializedParameter):
             self._materialize(sum(widths))
         if self.weight.size(1) != sum(widths):
             raise ValueError(

@@ -23,7 +23,9 @@ def _backend() -> ModuleType:
 
 
 def _contiguous(*tensors: OptTensor) -> list[OptTensor]:
-    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+    if torch.compiler.is_compiling():  # It refuses one tensor as two arguments.
+        return [None if t is None else t.contiguous().view_as(t) for t in tensors]
+    return [None if t is None else t.contiguous() for t in tensors]
 
 
 def _scaled(x: Tensor, scale: OptTensor) -> Tensor:
@@ -111,9 +113,7 @@ def additive_score(
     neighbors: Neighbors, source: Tensor, target: Tensor, att: Tensor, slope: float
 ) -> Tensor:
     """``out[ij] = att . LeakyReLU(target[i] + source[j])``, as in GATv2."""
-    # torch.compile refuses one tensor as two arguments of a Function.
-    tensors = _contiguous(source, target.view_as(target), att)
-    return _AdditiveScore.apply(neighbors, *tensors, float(slope))
+    return _AdditiveScore.apply(neighbors, *_contiguous(source, target, att), float(slope))
 
 
 class _Softmax(Function):

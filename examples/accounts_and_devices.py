@@ -1,0 +1,61 @@
+"""BLS on a heterogeneous graph in which only the accounts have labels.
+
+The graph is synthetic. A fraud uses a few of its ring's devices and hides among
+ordinary ones. Devices have no features at all.
+"""
+
+import statistics
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.nn import GraphSAGE, to_hetero
+from torch_geometric.transforms import ToUndirected
+
+from torch_bls import MetaReweighter, metrics, select_meta_set, wrap_convs
+from torch_bls.data import stratified_split
+
+
+def make_graph(seed: int, accounts: int = 3000, devices: int = 600) -> HeteroData:
+    torch.manual_seed(seed)
+    y = (torch.rand(accounts) < 0.15).long()
+    account = torch.arange(accounts).repeat_interleave(8)
+    ring = (y[account] == 1) & (torch.rand(len(account)) < 0.3)
+    device = torch.randint(devices, account.shape)
+    device[ring] %= devices // 10
+
+    data = HeteroData()
+    data["account"].x = torch.randn(accounts, 8) + 0.5 * y[:, None]
+    data["account"].y = y
+    data["device"].x = torch.ones(devices, 1)
+    data["account", "uses", "device"].edge_index = torch.stack([account, device])
+    return ToUndirected()(data)
+
+
+def run(data: HeteroData, rho: float, seed: int) -> float:
+    """The test AP at the best validation epoch."""
+    torch.manual_seed(seed)
+    y = data["account"].y
+    train, val, test = stratified_split(y, seed=seed)
+    model = GraphSAGE((-1, -1), 32, num_layers=2, out_channels=2)
+    model = wrap_convs(to_hetero(model, data.metadata()), rho).to(y.device)
+    meta = select_meta_set(data.edge_index_dict, y, train, node_type="account")
+    reweighter = MetaReweighter(model, node_type="account")
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+
+    scores: list[Tensor] = []
+    for epoch in range(1, 101):
+        optimizer.zero_grad()
+        logits = model(data.x_dict, data.edge_index_dict)["account"]
+        reweighter(logits, y, train, meta).backward()
+        optimizer.step()
+        if epoch % 10 == 0:
+            scores.append(logits.detach().softmax(dim=1)[:, 1])
+    best = max(scores, key=lambda score: metrics.average_precision(y[val], score[val]))
+    return metrics.average_precision(y[test], best[test])
+
+
+if __name__ == "__main__":
+    for name, rho in [("all neighbours", 1.0), ("top half", 0.5)]:
+        aps = [run(make_graph(seed), rho, seed) for seed in range(5)]
+        print(f"{name:<15} test AP {statistics.mean(aps):.3f} ± {statistics.stdev(aps):.3f}")

@@ -1,0 +1,151 @@
+import copy
+import gc
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import activate, make_edges
+from torch.nn.parallel import DistributedDataParallel
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.nn import GCNConv, GraphSAGE, SAGEConv
+
+from torch_bls import BLSConv, BLSNet, pseudo_loss, wrap_convs
+from torch_bls.nn import PseudoClassifier
+
+N = 20
+
+
+@pytest.fixture
+def task(device):
+    nodes = torch.arange(N, device=device)
+    return torch.randn(N, 4, device=device), make_edges(N, device=device), nodes % 2, nodes < 12
+
+
+def bce(layer, x, y, mask):
+    return F.binary_cross_entropy_with_logits(layer.classifier(x)[mask, 0], y[mask].float())
+
+
+class Twice(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = BLSConv(GCNConv(4, 4))
+
+    def forward(self, x, edge_index):
+        return self.layer(self.layer(x, edge_index).relu_(), edge_index)
+
+
+def test_it_sums_the_layers_and_trains_only_their_classifiers(device, task):
+    x, edge_index, y, mask = task
+    model = activate(wrap_convs(GraphSAGE(4, 8, 2).to(device)))
+    h = model.convs[0](x, edge_index).relu()
+    model(-x, edge_index)
+    model(x, edge_index)
+    loss = pseudo_loss(model, y, mask)
+    assert_close(loss, bce(model.convs[0], x, y, mask) + bce(model.convs[1], h, y, mask))
+    loss.backward()
+    for name, parameter in model.named_parameters():
+        assert (parameter.grad is not None) == ("classifier" in name)
+
+
+def test_weights_and_many_classes(device, task):
+    x, edge_index, _, mask = task
+    y, weight = torch.arange(N, device=device) % 3, torch.rand(12, device=device)
+    layer = activate(BLSConv(SAGEConv(4, 4), classifier=PseudoClassifier(4, 3)).to(device))
+    layer(x, edge_index)
+    each = F.cross_entropy(layer.classifier(x)[mask], y[mask], reduction="none")
+    assert_close(pseudo_loss(layer, y, mask, weight), weight @ each)
+    with pytest.raises(ValueError, match="one value for each"):
+        pseudo_loss(layer, y, mask, weight[:3])
+
+
+def test_a_classifier_shared_by_relations_counts_once(device, task):
+    x, edge_index, y, mask = task
+    model = activate(BLSNet(4, 8, 1, num_relations=3).to(device))
+    model(x, edge_index, edge_index[0] % 3)
+    assert_close(pseudo_loss(model, y, mask), bce(model.convs[0][0], x, y, mask))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_layer_called_twice_is_supervised_twice(device, task, compiler, compiled):
+    x, edge_index, y, mask = task
+    model = activate(Twice().to(device))
+    h = model.layer(x, edge_index).relu()
+    wanted = bce(model.layer, x, y, mask) + bce(model.layer, h, y, mask)
+    run = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+    for _ in range(3):
+        run(x, edge_index)
+        run(x, edge_index)
+        assert_close(pseudo_loss(model, y, mask), wanted)
+
+
+def test_a_layer_that_sat_out_this_pass_adds_nothing(device, task):
+    x, edge_index, y, mask = task
+    layers = activate(torch.nn.ModuleList(BLSConv(GCNConv(4, 4)) for _ in range(2)).to(device))
+    for layer in layers:
+        layer(x, edge_index)
+        loss = pseudo_loss(layers, y, mask)
+        assert_close(loss, bce(layer, x, y, mask))
+        loss.backward()
+
+
+def test_a_validation_loss_switches_nothing_on(device, task):
+    x, edge_index, y, mask = task
+    layer = BLSConv(GCNConv(4, 4)).to(device)
+    with torch.no_grad():
+        layer(x, edge_index)
+        assert_close(pseudo_loss(layer, y, mask), bce(layer, x, y, mask))
+    assert not layer.supervised
+    with pytest.raises(RuntimeError, match="Call the model first"):
+        pseudo_loss(layer, y, mask)
+
+
+def test_activation_checkpointing_from_the_first_step(device, task):
+    x, edge_index, y, mask = task
+    plain = Twice().to(device)
+    saving = copy.deepcopy(plain)
+    for _ in range(2):
+        (plain(x, edge_index).square().sum() + pseudo_loss(plain, y, mask)).backward()
+        out = checkpoint(saving, x, edge_index, use_reentrant=False)
+        (out.square().sum() + pseudo_loss(saving, y, mask)).backward()
+        assert_close(*([p.grad for p in model.parameters()] for model in (plain, saving)))
+
+
+def test_it_says_when_nobody_supervises(device, task):
+    layer = BLSConv(GCNConv(4, 4)).to(device)
+    with pytest.warns(UserWarning, match="Nothing trains.*pseudo_loss") as caught:
+        [layer(*task[:2]).sum().backward() for _ in range(20)]
+    assert len(caught) == 1
+
+
+def test_it_says_when_the_optimizer_lacks_the_classifier(device, task):
+    x, edge_index, y, mask = task
+    model = GraphSAGE(4, 8, 1).to(device)
+    optimizer = torch.optim.Adam(model.parameters())
+    wrap_convs(model)
+
+    def step():
+        (model(x, edge_index).sum() + pseudo_loss(model, y, mask)).backward()
+        optimizer.step()
+
+    with pytest.warns(UserWarning, match="after wrapping"):
+        [step() for _ in range(5)]
+
+
+@pytest.mark.parametrize("find_unused", [False, True])
+@pytest.mark.parametrize("supervise", [False, True])
+def test_distributed_data_parallel(device, task, tmp_path, find_unused, supervise):
+    x, edge_index, y, mask = task
+    plain = Twice().to(device)
+    twin = copy.deepcopy(plain)
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        for model in (plain, DistributedDataParallel(twin, find_unused_parameters=find_unused)):
+            for _ in range(3):
+                loss = model(x, edge_index).square().sum()
+                (loss + pseudo_loss(model, y, mask) if supervise else loss).backward()
+    finally:
+        model = loss = None
+        gc.collect()  # Freed last, the reducer would join gloo's threads holding the GIL.
+        torch.distributed.destroy_process_group()
+    assert_close(*([p.grad for p in model.parameters()] for model in (plain, twin)))
