@@ -129,7 +129,12 @@ class BuildKernels(build_ext):
 
         with ThreadPoolExecutor() as pool:
             compiled = list(pool.map(compile_source, ext.sources))
-        link = [f"-L{torch / 'lib'}", "-Xlinker=--no-as-needed", "-ltorch", "-ltorch_cpu"]
+        link = [
+            f"-L{torch / 'lib'}",
+            "-Xlinker=--no-as-needed",
+            "-ltorch",
+            "-ltorch_cpu",
+        ]
         nvcc("-shared", *compiled, "-o", target, *link)
 
 

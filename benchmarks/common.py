@@ -53,8 +53,12 @@ def synthetic(num_nodes: int, num_edges: int, skew: float) -> Graph:
 
 GRAPHS: dict[str, Callable[[float], Graph]] = {
     "yelpchi": lambda scale: shrink(yelpchi(), scale),
-    "amazon": lambda scale: synthetic(int(11_944 * scale**0.5), int(8_796_784 * scale), 0.8),
-    "dgraph": lambda scale: synthetic(int(3_700_550 * scale), int(8_601_998 * scale), 0.7),
+    "amazon": lambda scale: synthetic(
+        int(11_944 * scale**0.5), int(8_796_784 * scale), 0.8
+    ),
+    "dgraph": lambda scale: synthetic(
+        int(3_700_550 * scale), int(8_601_998 * scale), 0.7
+    ),
     "small": lambda scale: synthetic(1_000, 10_000, 0.7),
 }
 TITLES = {
@@ -106,7 +110,7 @@ def race(
 
 
 def peak_megabytes(run: Callable[[], object]) -> float:
-    """How far ``run`` raises the memory in use: torch's on a GPU, else Linux's count."""
+    """How far ``run`` raises the memory in use, by CUDA's or Linux's count."""
     if torch.cuda.is_initialized():
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -147,4 +151,10 @@ def print_row(*cells: str | float) -> None:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.0f}x" if ratio >= 20 else f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"
+    return (
+        f"{ratio:.0f}x"
+        if ratio >= 20
+        else f"{ratio:.1f}x"
+        if ratio >= 2
+        else f"{ratio:.2f}x"
+    )

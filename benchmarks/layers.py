@@ -9,7 +9,17 @@ import copy
 from collections.abc import Callable
 
 import torch
-from common import GRAPHS, TITLES, parser, peak_megabytes, print_header, print_row, race, time_once, times
+from common import (
+    GRAPHS,
+    TITLES,
+    parser,
+    peak_megabytes,
+    print_header,
+    print_row,
+    race,
+    time_once,
+    times,
+)
 from torch import Tensor
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.utils import to_torch_csr_tensor
@@ -80,7 +90,11 @@ def measure(graph: str, name: str, width: int, device: str, gigabytes: float) ->
         first[key] = sorted(samples)[(len(samples) - 1) // 2]
 
     formats = {"edge_index": edge_index}
-    formats["EdgeIndex"] = EdgeIndex(edge_index, sparse_size=(num_nodes,) * 2).sort_by("col")[0].fill_cache_()
+    formats["EdgeIndex"] = (
+        EdgeIndex(edge_index, sparse_size=(num_nodes,) * 2)
+        .sort_by("col")[0]
+        .fill_cache_()
+    )
     if name not in NEEDS_EDGE_INDEX:
         formats["CSR"] = to_torch_csr_tensor(edge_index.flip(0), size=num_nodes)
     bare, trial = {}, {}
@@ -90,7 +104,11 @@ def measure(graph: str, name: str, width: int, device: str, gigabytes: float) ->
             layer.cached = True
             layer(x, edges)
         bare[key] = step(layer, edges)
-        trial[key] = first["bare"] if key == "edge_index" and name != "GCN" else time_once(bare[key])
+        trial[key] = (
+            first["bare"]
+            if key == "edge_index" and name != "GCN"
+            else time_once(bare[key])
+        )
         if trial[key] < 1000:  # Setting up may have been most of it.
             trial[key] = race({key: bare[key]}, rounds=1, warm_up=False)[key]
     best = min(trial, key=trial.__getitem__)
@@ -113,12 +131,18 @@ def measure(graph: str, name: str, width: int, device: str, gigabytes: float) ->
 
 if __name__ == "__main__":
     arguments = parser(__doc__, ["yelpchi", "amazon", "dgraph", "small"])
-    arguments.add_argument("--convs", nargs="+", choices=list(CONVS), default=list(CONVS))
+    arguments.add_argument(
+        "--convs", nargs="+", choices=list(CONVS), default=list(CONVS)
+    )
     arguments.add_argument("--width", type=int, default=64)
-    arguments.add_argument("--gigabytes", type=float, default=16, help="for the bare conv")
+    arguments.add_argument(
+        "--gigabytes", type=float, default=16, help="for the bare conv"
+    )
     args = arguments.parse_args()
     columns = ["graph", "conv", "bare format", "bare", "ours", "speed-up", "at rho 1"]
-    print_header(args.device, [*columns, "vs edge_index", "first call", "MB, ours / bare"])
+    print_header(
+        args.device, [*columns, "vs edge_index", "first call", "MB, ours / bare"]
+    )
     for graph in args.graphs:
         for conv in args.convs:
             measure(graph, conv, args.width, args.device, args.gigabytes)

@@ -1,7 +1,16 @@
 """select_neighbors beside PyG's topk, the best plain torch, and one gather."""
 
 import torch
-from common import GRAPHS, TITLES, parser, peak_megabytes, print_header, print_row, race, times
+from common import (
+    GRAPHS,
+    TITLES,
+    parser,
+    peak_megabytes,
+    print_header,
+    print_row,
+    race,
+    times,
+)
 from torch import Tensor
 from torch_geometric.index import index2ptr
 from torch_geometric.nn.pool.select.topk import topk
@@ -49,6 +58,8 @@ def measure(name: str, device: str) -> None:
 if __name__ == "__main__":
     args = parser(__doc__, ["yelpchi", "amazon", "dgraph", "small"]).parse_args()
     columns = "PyG topk", "packed sort", "gather", "ours", "vs topk", "ours, [N, 2]"
-    print_header(args.device, ["graph", *columns, "ours, mass ties", "MB beyond the mask"])
+    print_header(
+        args.device, ["graph", *columns, "ours, mass ties", "MB beyond the mask"]
+    )
     for graph in args.graphs:
         measure(graph, args.device)

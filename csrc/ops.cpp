@@ -5,29 +5,9 @@
 namespace bls {
 namespace {
 
-using torch::stable::new_empty;
-using torch::stable::new_zeros;
-
-template <typename Index>
-Rows<Index> read_rows(const Tensor& begin, const Tensor& end, const Tensor& col,
-                      int64_t num_cols) {
-  const Arguments in{col};
-  const int64_t num_rows = begin.numel(), num_entries = col.numel();
-  return {in.read<Index>("begin", begin, {num_rows}),
-          in.read<Index>("end", end, {num_rows}),
-          in.read<Index>("col", col, {num_entries}),
-          num_rows, num_cols, num_entries, col.get_device_index()};
-}
-
-Edges read_edges(const Tensor& begin, const Tensor& end, const Tensor& col,
-                 const OptTensor& slot, const OptTensor& keep,
-                 int64_t num_cols = INT32_MAX) {
-  const Arguments in{col};
-  require(num_cols <= INT32_MAX && col.numel() <= INT32_MAX,
-          "too many nodes or edges for int32");
-  return {read_rows<int32_t>(begin, end, col, num_cols),
-          in.read<int32_t>("slot", slot, {col.numel()}),
-          in.read<bool>("keep", keep, {col.numel()})};
+Tensor zeros(const Tensor& like, Shape shape) {
+  Tensor tensor = allocate(like, shape);
+  return torch::stable::zero_(tensor);
 }
 
 Tensor select(Tensor begin, Tensor end, Tensor col, Tensor source,
@@ -38,7 +18,7 @@ Tensor select(Tensor begin, Tensor end, Tensor col, Tensor source,
   const int64_t num_cols = size(source, 0), classes = size(source, 1);
   require(classes > 0 && num_cols <= UINT32_MAX, "source has the wrong shape");
   const Arguments in{col};
-  Tensor keep = new_empty(col, {col.numel()}, ScalarType::Bool);
+  Tensor keep = allocate(col, {col.numel()}, ScalarType::Bool);
   dispatch<int32_t, int64_t>(col, [&](auto index) {
     dispatch<float, double, Half, BFloat16>(source, [&](auto prob) {
       using Index = decltype(index);
@@ -57,19 +37,9 @@ Tensor aggregate(Tensor begin, Tensor end, Tensor col, OptTensor slot,
                  OptTensor keep, Tensor x, OptTensor weight, OptTensor row_scale,
                  OptTensor col_scale, OptTensor gate, double slope) {
   const Edges edges = read_edges(begin, end, col, slot, keep, size(x, 0));
-  const int64_t heads = size(x, 1), channels = size(x, 2);
-  const Arguments in{col};
-  Tensor out = new_empty(x, {edges.num_rows, heads, channels});
+  Tensor out = allocate(x, {edges.num_rows, size(x, 1), size(x, 2)});
   dispatch<float, double>(x, [&](auto real) {
-    using T = decltype(real);
-    run(Aggregation<T>{
-        edges, heads, channels,
-        in.read<T>("x", x, {edges.num_cols, heads, channels}),
-        in.read<T>("weight", weight, {edges.num_entries, heads}),
-        in.read<T>("row_scale", row_scale, {edges.num_rows}),
-        in.read<T>("col_scale", col_scale, {edges.num_cols}),
-        in.read<T>("gate", gate, {edges.num_rows, heads, channels}),
-        T(slope), write<T>(out)});
+    run(read_aggregation<decltype(real)>(edges, col, x, edges.num_cols, weight, row_scale, col_scale, gate, slope, out));
   });
   return out;
 }
@@ -80,7 +50,7 @@ Tensor score(Tensor begin, Tensor end, Tensor col, OptTensor slot,
   const Edges edges = read_edges(begin, end, col, slot, keep, size(source, 0));
   const int64_t heads = size(source, 1), channels = size(source, 2);
   const Arguments in{col};
-  Tensor out = new_zeros(source, {edges.num_entries, heads});
+  Tensor out = zeros(source, {edges.num_entries, heads});
   dispatch<float, double>(source, [&](auto real) {
     using T = decltype(real);
     run(Scoring<T>{
@@ -102,7 +72,7 @@ Tensor softmax(Tensor begin, Tensor end, Tensor col, OptTensor slot,
                                  source ? size(*source, 0) : INT32_MAX);
   const int64_t heads = size(scores, 1);
   const Arguments in{col};
-  Tensor out = new_zeros(scores, {edges.num_entries, heads});
+  Tensor out = zeros(scores, {edges.num_entries, heads});
   dispatch<float, double>(scores, [&](auto real) {
     using T = decltype(real);
     run(Softmax<T>{
@@ -120,7 +90,7 @@ Tensor row_sum(Tensor begin, Tensor end, Tensor col, OptTensor slot,
                OptTensor keep, OptTensor value) {
   const Edges edges = read_edges(begin, end, col, slot, keep);
   const int64_t heads = value ? size(*value, 1) : 1;
-  Tensor out = new_empty(col, {edges.num_rows, heads},
+  Tensor out = allocate(col, {edges.num_rows, heads},
                          value ? value->scalar_type() : ScalarType::Float);
   dispatch<float, double>(out, [&](auto real) {
     using T = decltype(real);

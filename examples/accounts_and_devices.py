@@ -58,4 +58,6 @@ def run(data: HeteroData, rho: float, seed: int) -> float:
 if __name__ == "__main__":
     for name, rho in [("all neighbours", 1.0), ("top half", 0.5)]:
         aps = [run(make_graph(seed), rho, seed) for seed in range(5)]
-        print(f"{name:<15} test AP {statistics.mean(aps):.3f} ± {statistics.stdev(aps):.3f}")
+        print(
+            f"{name:<15} test AP {statistics.mean(aps):.3f} ± {statistics.stdev(aps):.3f}"
+        )

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from .meta.nodes import as_labels
 
-__all__ = ["auc", "average_precision", "best_threshold", "f1_macro", "g_mean", "recall_at_k"]
+__all__ = [
+    "auc",
+    "average_precision",
+    "best_threshold",
+    "f1_macro",
+    "g_mean",
+    "recall_at_k",
+]
 
 
 def _known(y: Tensor, score: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -18,8 +25,8 @@ def _known(y: Tensor, score: Tensor) -> tuple[np.ndarray, np.ndarray]:
     score = torch.as_tensor(score).detach().cpu().double()
     if score.shape not in ((len(y),), (len(y), 1)):
         raise ValueError(
-            f"Expected one score for each of the {len(y)} labels (got {list(score.shape)}). "
-            "From two logits, take logits.softmax(-1)[:, 1]."
+            f"Expected one score for each of the {len(y)} labels (got the shape "
+            f"{list(score.shape)}). From two logits, take logits.softmax(-1)[:, 1]."
         )
     is_fraud, score = (y > 0)[y >= 0], score.flatten()[y >= 0]
     if is_fraud.all() or not is_fraud.any():
@@ -47,11 +54,13 @@ def average_precision(y: Tensor, score: Tensor) -> float:
 
 
 def g_mean(y: Tensor, score: Tensor, threshold: float = 0.5) -> float:
-    """The geometric mean of the two classes' recalls, alerting from ``threshold`` up."""
+    """The geometric mean of both classes' recalls, alerting from ``threshold`` up."""
     from sklearn.metrics import recall_score
 
     is_fraud, scores = _known(y, score)
-    return float(recall_score(is_fraud, scores >= threshold, average=None).prod() ** 0.5)
+    return float(
+        recall_score(is_fraud, scores >= threshold, average=None).prod() ** 0.5
+    )
 
 
 def f1_macro(y: Tensor, score: Tensor, threshold: float = 0.5) -> float:

@@ -1,7 +1,7 @@
 // Per-edge scores and their softmax, on the kept edges only.
 #include <cmath>
 
-#include "kept.h"
+#include "schedule.h"
 
 namespace bls {
 namespace {
@@ -21,7 +21,7 @@ void score_batch(const Scoring<T> job, const Kept& kept) {
   const auto fresh = iota<V>() >= T((Lanes - channels % Lanes) % Lanes);
 
   for (int r = 0; r < kept.num_rows; ++r) {
-    const T* target = job.target + (kept.first_row + r) * width;
+    const T* target = job.target + kept.row[r] * width;
     for (int i = kept.offset[r], end = kept.offset[r + 1]; i < end; i += kGroup) {
       const T* source[kGroup];
       T* out[kGroup];
@@ -111,7 +111,7 @@ void softmax_head(const Softmax<T> job, const Kept kept, int64_t head, Scratch<T
   if (job.source)
     for (int i = 0; i < size; ++i) z[i] = job.source[kept.col[i] * heads + head];
   if (job.target)
-    update_rows(kept, z, [&](int r, int, int) { return job.target[(kept.first_row + r) * heads + head]; }, kAdd);
+    update_rows(kept, z, [&](int r, int, int) { return job.target[kept.row[r] * heads + head]; }, kAdd);
   if (job.edge)
     for (int i = 0; i < size; ++i) z[i] += at_slot(job.edge, i);
 
@@ -134,10 +134,9 @@ void softmax_head(const Softmax<T> job, const Kept kept, int64_t head, Scratch<T
 template <typename T>
 void run(const Scoring<T>& job) {
   if (job.channels == 0) return;
-  with_lanes<T>(job.channels, [&](auto lanes) {
-    constexpr int kWidth = decltype(lanes)::value;
-    parallel_kept<T>(job.edges, 1 + job.heads * job.channels / 16, [&](const Kept& kept, Scratch<T>&) {
-      job.att ? score_batch<true, kWidth>(job, kept) : score_batch<false, kWidth>(job, kept);
+  with_lanes<T>(job.channels, [&]<int Lanes>(std::integral_constant<int, Lanes>) {
+    parallel_gather<T>(job.edges, job.heads * job.channels, [&](const Kept& kept, Scratch<T>&) {
+      job.att ? score_batch<true, Lanes>(job, kept) : score_batch<false, Lanes>(job, kept);
     });
   });
 }

@@ -48,7 +48,7 @@ Tensor fingerprint(Tensor tensor) {
       total += sum;
     };
   });
-  Tensor out = torch::stable::new_empty(tensor, {1}, ScalarType::Long);
+  Tensor out = allocate(tensor, {1}, ScalarType::Long);
   *write<int64_t>(out) = total;
   return out;
 }

@@ -18,8 +18,8 @@ template <typename Visit>
 Compressed counting_sort(const Tensor& like, int64_t num_rows, int64_t size, const Visit& visit) {
   require(0 <= num_rows && num_rows < INT32_MAX && size <= INT32_MAX,
           "too many nodes or edges for int32");
-  const auto allocate = [&](Shape shape) { return torch::stable::new_empty(like, shape, ScalarType::Int); };
-  Tensor ptr = allocate({kSections, num_rows + 1}), col = allocate({size}), id = allocate({size});
+  Tensor ptr = allocate(like, {kSections, num_rows + 1}, ScalarType::Int);
+  Tensor col = allocate(ptr, {size}), id = allocate(ptr, {size});
   // Each part has its own counters, so there are no more parts than pay for them.
   const int64_t parts = std::clamp<int64_t>(size / (num_rows + (1 << 14)), 1, torch::stable::get_num_threads());
   std::vector<std::vector<int32_t>> cursors(parts);

@@ -1,5 +1,4 @@
-// Sharing rows among torch's threads. One thread does all of a row, so no
-// result depends on the number of threads.
+// Sharing rows among torch's threads. One thread does all of a row.
 #pragma once
 
 #include <algorithm>
@@ -12,6 +11,8 @@
 #include "../kernels.h"
 
 namespace bls {
+
+constexpr int64_t kTasksPerThread = 16;
 
 // Runs tasks 0 .. count-1, each thread through its own make_worker().
 template <typename MakeWorker>
@@ -62,7 +63,7 @@ template <typename Index, typename MakeWorker>
 void parallel_batches(const Rows<Index>& rows, int64_t cost,
                       const MakeWorker& make_worker) {
   constexpr const char* kBroken = "row pointers must ascend within the edges";
-  constexpr int64_t kTaskCost = 1 << 14, kTasksPerThread = 16;
+  constexpr int64_t kTaskCost = 1 << 14;
   if (rows.num_rows == 0) return;
   const int64_t work = rows.num_entries + 2 * rows.num_rows;
   const int64_t tasks = std::clamp<int64_t>(

@@ -13,14 +13,26 @@ from helpers import ROOT, run_python
 
 pytestmark = [
     pytest.mark.toolchain,
-    pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs g++"),
+    pytest.mark.skipif(
+        sys.platform != "linux" or not shutil.which("g++"), reason="needs g++"
+    ),
 ]
 
 TORCH = Path(torch.__file__).parent
 SANITIZE = ["-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"]
-FLAGS = ["-std=c++20", "-O1", "-fPIC", "-fvisibility=hidden", "-DUSE_CUDA", "-DBLS_DEVICE=CPU"]
+FLAGS = [
+    "-std=c++20",
+    "-O1",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-DUSE_CUDA",
+    "-DBLS_DEVICE=CPU",
+]
 FLAGS += ["-DTORCH_TARGET_VERSION=0x020a000000000000", *SANITIZE]
-FLAGS += [f"-I{p}" for p in (Path(__file__).parent / "shim", TORCH / "include", ROOT / "csrc/cuda")]
+FLAGS += [
+    f"-I{p}"
+    for p in (Path(__file__).parent / "shim", TORCH / "include", ROOT / "csrc/cuda")
+]
 
 
 def gxx(*args):
@@ -38,13 +50,25 @@ def objects(tmp_path_factory):
     folder = tmp_path_factory.mktemp("emulated")
     sources = [ROOT / "csrc/ops.cpp", *(ROOT / "csrc/cuda").glob("*.cu")]
     with ThreadPoolExecutor() as pool:
-        return {o.stem: o for o in pool.map(lambda s: compile_source(s, folder), sources)}
+        return {
+            o.stem: o for o in pool.map(lambda s: compile_source(s, folder), sources)
+        }
 
 
 def run_tests(objects, folder, selection, *files):
     library = folder / "emulated.so"
-    gxx("-shared", *SANITIZE, *objects.values(), "-o", library, f"-L{TORCH / 'lib'}", "-ltorch_cpu")
-    preload = [gxx(f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+    gxx(
+        "-shared",
+        *SANITIZE,
+        *objects.values(),
+        "-o",
+        library,
+        f"-L{TORCH / 'lib'}",
+        "-ltorch_cpu",
+    )
+    preload = [
+        gxx(f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")
+    ]
     return run_python(
         *("-P", "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", selection),
         *(f"tests/ops/{name}" for name in files),
@@ -57,7 +81,9 @@ def run_tests(objects, folder, selection, *files):
 
 def test_the_kernels_match_the_references(objects, tmp_path):
     selection = "tier or by_hand or exact or no_edges or broken or never_read"
-    result = run_tests(objects, tmp_path, selection, "test_select.py", "test_kernels.py")
+    result = run_tests(
+        objects, tmp_path, selection, "test_select.py", "test_kernels.py"
+    )
     assert result.returncode == 0, result.stdout
 
 
@@ -65,8 +91,16 @@ def test_the_kernels_match_the_references(objects, tmp_path):
     ("right", "wrong", "symptom"),
     [
         ("lanes_before(tied) < ties", "lanes_before(tied) <= ties", "AssertionError"),
-        ("if (edge < span.size) job.keep", "if (edge <= span.size) job.keep", "AddressSanitizer"),
-        ("__syncthreads();  // The histogram is complete.", "", "AssertionError|out of bounds"),
+        (
+            "if (edge < span.size) job.keep",
+            "if (edge <= span.size) job.keep",
+            "AddressSanitizer",
+        ),
+        (
+            "__syncthreads();  // The histogram is complete.",
+            "",
+            "AssertionError|out of bounds",
+        ),
     ],
     ids=["off by one", "write past the end", "removed barrier"],
 )

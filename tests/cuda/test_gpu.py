@@ -25,7 +25,11 @@ def synchronisations():
             yield found
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    found += [f"{w.filename}:{w.lineno}" for w in caught if "called a synchronizing" in str(w.message)]
+    found += [
+        f"{w.filename}:{w.lineno}"
+        for w in caught
+        if "called a synchronizing" in str(w.message)
+    ]
 
 
 def test_selection_in_a_cuda_graph():
@@ -37,7 +41,9 @@ def test_selection_in_a_cuda_graph():
         mask = select_neighbors(rowptr, col, prob, 0.5)
     prob.uniform_()
     graph.replay()
-    assert torch.equal(mask.cpu(), select_neighbors(rowptr.cpu(), col.cpu(), prob.cpu(), 0.5))
+    assert torch.equal(
+        mask.cpu(), select_neighbors(rowptr.cpu(), col.cpu(), prob.cpu(), 0.5)
+    )
 
 
 def test_selection_runs_on_the_current_stream():

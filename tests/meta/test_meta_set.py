@@ -40,11 +40,15 @@ def test_it_reads_only_training_labels(device):
 
 
 def test_accounts_linked_only_through_devices(device):
-    edges = torch.stack([torch.randint(100, (150,)), torch.randint(40, (150,))]).to(device)
+    edges = torch.stack([torch.randint(100, (150,)), torch.randint(40, (150,))]).to(
+        device
+    )
     y, mask = torch.arange(100, device=device) % 2, torch.rand(100, device=device) < 0.8
     meta = select_meta_set({("user", "has", "phone"): edges}, y, mask, node_type="user")
     merged = torch.stack([edges[0], edges[1] + 100])
-    assert meta.tolist() == brute_force(merged, y.tolist() + [0] * 40, mask.tolist() + [0] * 40, 10)
+    assert meta.tolist() == brute_force(
+        merged, y.tolist() + [0] * 40, mask.tolist() + [0] * 40, 10
+    )
     with pytest.raises(ValueError, match="node_type"):
         select_meta_set({("user", "has", "phone"): edges}, y, mask)
 

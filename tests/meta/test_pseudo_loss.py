@@ -19,11 +19,18 @@ N = 20
 @pytest.fixture
 def task(device):
     nodes = torch.arange(N, device=device)
-    return torch.randn(N, 4, device=device), make_edges(N, device=device), nodes % 2, nodes < 12
+    return (
+        torch.randn(N, 4, device=device),
+        make_edges(N, device=device),
+        nodes % 2,
+        nodes < 12,
+    )
 
 
 def bce(layer, x, y, mask):
-    return F.binary_cross_entropy_with_logits(layer.classifier(x)[mask, 0], y[mask].float())
+    return F.binary_cross_entropy_with_logits(
+        layer.classifier(x)[mask, 0], y[mask].float()
+    )
 
 
 class Twice(torch.nn.Module):
@@ -42,7 +49,9 @@ def test_it_sums_the_layers_and_trains_only_their_classifiers(device, task):
     model(-x, edge_index)
     model(x, edge_index)
     loss = pseudo_loss(model, y, mask)
-    assert_close(loss, bce(model.convs[0], x, y, mask) + bce(model.convs[1], h, y, mask))
+    assert_close(
+        loss, bce(model.convs[0], x, y, mask) + bce(model.convs[1], h, y, mask)
+    )
     loss.backward()
     for name, parameter in model.named_parameters():
         assert (parameter.grad is not None) == ("classifier" in name)
@@ -51,7 +60,9 @@ def test_it_sums_the_layers_and_trains_only_their_classifiers(device, task):
 def test_weights_and_many_classes(device, task):
     x, edge_index, _, mask = task
     y, weight = torch.arange(N, device=device) % 3, torch.rand(12, device=device)
-    layer = activate(BLSConv(SAGEConv(4, 4), classifier=PseudoClassifier(4, 3)).to(device))
+    layer = activate(
+        BLSConv(SAGEConv(4, 4), classifier=PseudoClassifier(4, 3)).to(device)
+    )
     layer(x, edge_index)
     each = F.cross_entropy(layer.classifier(x)[mask], y[mask], reduction="none")
     assert_close(pseudo_loss(layer, y, mask, weight), weight @ each)
@@ -72,7 +83,9 @@ def test_a_layer_called_twice_is_supervised_twice(device, task, compiler, compil
     model = activate(Twice().to(device))
     h = model.layer(x, edge_index).relu()
     wanted = bce(model.layer, x, y, mask) + bce(model.layer, h, y, mask)
-    run = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+    run = (
+        torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+    )
     for _ in range(3):
         run(x, edge_index)
         run(x, edge_index)
@@ -81,7 +94,9 @@ def test_a_layer_called_twice_is_supervised_twice(device, task, compiler, compil
 
 def test_a_layer_that_sat_out_this_pass_adds_nothing(device, task):
     x, edge_index, y, mask = task
-    layers = activate(torch.nn.ModuleList(BLSConv(GCNConv(4, 4)) for _ in range(2)).to(device))
+    layers = activate(
+        torch.nn.ModuleList(BLSConv(GCNConv(4, 4)) for _ in range(2)).to(device)
+    )
     for layer in layers:
         layer(x, edge_index)
         loss = pseudo_loss(layers, y, mask)
@@ -108,7 +123,9 @@ def test_activation_checkpointing_from_the_first_step(device, task):
         (plain(x, edge_index).square().sum() + pseudo_loss(plain, y, mask)).backward()
         out = checkpoint(saving, x, edge_index, use_reentrant=False)
         (out.square().sum() + pseudo_loss(saving, y, mask)).backward()
-        assert_close(*([p.grad for p in model.parameters()] for model in (plain, saving)))
+        assert_close(
+            *([p.grad for p in model.parameters()] for model in (plain, saving))
+        )
 
 
 def test_it_says_when_nobody_supervises(device, task):
@@ -138,14 +155,20 @@ def test_distributed_data_parallel(device, task, tmp_path, find_unused, supervis
     x, edge_index, y, mask = task
     plain = Twice().to(device)
     twin = copy.deepcopy(plain)
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    torch.distributed.init_process_group(
+        "gloo", f"file://{tmp_path}/store", rank=0, world_size=1
+    )
     try:
-        for model in (plain, DistributedDataParallel(twin, find_unused_parameters=find_unused)):
+        for model in (
+            plain,
+            DistributedDataParallel(twin, find_unused_parameters=find_unused),
+        ):
             for _ in range(3):
                 loss = model(x, edge_index).square().sum()
                 (loss + pseudo_loss(model, y, mask) if supervise else loss).backward()
     finally:
         model = loss = None
-        gc.collect()  # Freed last, the reducer would join gloo's threads holding the GIL.
+        # Freed last, the reducer would join gloo's threads while holding the GIL.
+        gc.collect()
         torch.distributed.destroy_process_group()
     assert_close(*([p.grad for p in model.parameters()] for model in (plain, twin)))

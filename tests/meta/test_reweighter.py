@@ -13,7 +13,14 @@ from torch.testing import assert_close
 from torch_geometric.nn import GCN, GATConv, GraphSAGE, SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor
 
-from torch_bls import BLSConv, BLSNet, MetaReweighter, pseudo_loss, select_meta_set, wrap_convs
+from torch_bls import (
+    BLSConv,
+    BLSNet,
+    MetaReweighter,
+    pseudo_loss,
+    select_meta_set,
+    wrap_convs,
+)
 from torch_bls.data import synthetic_fraud_graph
 
 RULES = pytest.mark.parametrize("rule", ["suspicion", "paper"])
@@ -46,7 +53,9 @@ def step(reweighter, model, data, **changes):
 
 def losses(logits, y):
     if logits.size(1) == 1:
-        return F.binary_cross_entropy_with_logits(logits[:, 0], y.to(logits.dtype), reduction="none")
+        return F.binary_cross_entropy_with_logits(
+            logits[:, 0], y.to(logits.dtype), reduction="none"
+        )
     return F.cross_entropy(logits, y, reduction="none")
 
 
@@ -54,7 +63,9 @@ def double_backward_weights(head, inputs, y, train, meta, lr, min_weight):
     """Ren et al.'s algorithm, from uniform weights, by second-order autograd."""
     head, n = copy.deepcopy(head), int(train.sum())
     weights = {k: p for k, p in head.named_parameters() if "classifier" not in k}
-    theta = torch.full((n,), 1 / n, dtype=torch.float64, device=y.device, requires_grad=True)
+    theta = torch.full(
+        (n,), 1 / n, dtype=torch.float64, device=y.device, requires_grad=True
+    )
     loss = theta @ losses(head(*inputs)[train], y[train])
     grads = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
     ahead = {k: w - lr * g for (k, w), g in zip(weights.items(), grads, strict=True)}
@@ -83,7 +94,9 @@ def test_the_paper_rule_against_double_backward(device, data, name):
     reweighter = MetaReweighter(model, model.head, "paper", lr=0.3, min_weight=0.1)
     step(reweighter, model, data)
     inputs = model.embed(data.x, data.edge_index)
-    wanted = double_backward_weights(model.head, inputs, data.y, data.train_mask, data.meta, 0.3, 0.1)
+    wanted = double_backward_weights(
+        model.head, inputs, data.y, data.train_mask, data.meta, 0.3, 0.1
+    )
     assert_close(reweighter.weights, wanted, rtol=1e-5, atol=1e-8)
 
 
@@ -111,7 +124,9 @@ def test_the_loss_is_eq_7_and_the_model_is_untouched(device, data, rule, name):
 
     theta, mask = reweighter.weights, data.train_mask
     assert_close(theta.sum().item(), 1.0, rtol=1e-5, atol=0)
-    wanted = theta @ losses(logits[mask], data.y[mask]) + pseudo_loss(model, data.y, mask, theta)
+    wanted = theta @ losses(logits[mask], data.y[mask]) + pseudo_loss(
+        model, data.y, mask, theta
+    )
     assert_close(loss, wanted)
     loss.backward()
     assert all(p.grad is not None for p in model.parameters())
@@ -129,10 +144,18 @@ def train(model, reweighter, data, steps, optimizer=None):
 def test_the_default_rule_balances_and_lowers_hidden_frauds(device, last_layer):
     data = synthetic_fraud_graph(4000, degree=6, fraud_rate=0.3, hidden=0.4).to(device)
     data.meta = select_meta_set(data.edge_index, data.y, data.train_mask)
-    model = BLSNet(16, 8, 1, "sage") if last_layer == "linear" else wrap_convs(GraphSAGE(16, 8, 2, 2))
+    model = (
+        BLSNet(16, 8, 1, "sage")
+        if last_layer == "linear"
+        else wrap_convs(GraphSAGE(16, 8, 2, 2))
+    )
     reweighter = MetaReweighter(model.to(device))
     train(model, reweighter, data, 50)
-    theta, y, truth = reweighter.weights, data.y[data.train_mask], data.y_true[data.train_mask]
+    theta, y, truth = (
+        reweighter.weights,
+        data.y[data.train_mask],
+        data.y_true[data.train_mask],
+    )
     assert_close(theta[y == 1], torch.full_like(theta[y == 1], 0.5 / int(y.sum())))
     assert_close(theta[y == 0].sum().item(), 0.5, rtol=1e-5, atol=0)
     assert theta[y != truth].mean() < 0.9 * theta[truth == 0].mean()
@@ -163,8 +186,14 @@ def test_masks_indices_and_unlabelled_nodes(device, data, rule):
     wanted, theta = step(reweighter, model, data), reweighter.weights
     index = data.train_mask.nonzero().flatten()
     unknown = data.test_mask.nonzero().flatten()[:5]
-    y = data.y.float().index_fill(0, unknown[:2], torch.nan).index_fill(0, unknown[2:], -1)
-    loss = step(reweighter, model, data, y=y, index=torch.cat([unknown, index.flip(0)]).int())
+    y = (
+        data.y.float()
+        .index_fill(0, unknown[:2], torch.nan)
+        .index_fill(0, unknown[2:], -1)
+    )
+    loss = step(
+        reweighter, model, data, y=y, index=torch.cat([unknown, index.flip(0)]).int()
+    )
     assert_close(loss, wanted)
     assert_close(reweighter.weights, torch.cat([theta.new_zeros(5), theta.flip(0)]))
 
@@ -174,7 +203,9 @@ def test_a_batch_with_one_class_or_none(device, data, rule):
     model = Net(Linear(8, 2)).to(device)
     reweighter = MetaReweighter(model, rule=rule)
     for label in (0, 1):
-        assert step(reweighter, model, data, index=data.train_mask & (data.y == label)).isfinite()
+        assert step(
+            reweighter, model, data, index=data.train_mask & (data.y == label)
+        ).isfinite()
         assert_close(reweighter.weights.sum().item(), 1.0, rtol=1e-5, atol=0)
     loss = step(reweighter, model, data, index=data.meta[:0])
     loss.backward()
@@ -228,7 +259,12 @@ def test_a_mini_batch_equals_the_same_nodes_in_the_full_graph(device, data, rule
         logits = model(data.x[n_id], n_id.argsort()[data.edge_index])
         args = logits, data.y[n_id], data.train_mask[n_id], data.meta
         assert_close(batched(*args, n_id=n_id, batch_size=100), wanted)
-    assert_close(batched.state_dict()["suspicion"], full.state_dict()["suspicion"], atol=1e-4, rtol=0)
+    assert_close(
+        batched.state_dict()["suspicion"],
+        full.state_dict()["suspicion"],
+        atol=1e-4,
+        rtol=0,
+    )
     with pytest.raises(ValueError, match="not in this batch"):
         batched(*args, n_id=n_id + 300, batch_size=100)
 
@@ -273,7 +309,9 @@ def test_log_softmax_autocast_and_an_unwrapped_model(device, data, rule):
     with torch.autocast(device.type, torch.bfloat16):
         out = model(data.x, data.edge_index).log_softmax(dim=1)
         loss = reweighter(out, data.y, data.train_mask, data.meta)
-    assert_close(loss, reweighter.weights @ losses(out.float(), data.y)[data.train_mask])
+    assert_close(
+        loss, reweighter.weights @ losses(out.float(), data.y)[data.train_mask]
+    )
 
 
 def test_its_hook_leaves_with_it():
@@ -283,13 +321,18 @@ def test_its_hook_leaves_with_it():
     assert not model.head._forward_hooks
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.toolchain)])
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.toolchain)]
+)
 def test_compiled_training_equals_eager(device, data, compiler, backend):
     models = [Net(Linear(8, 2)).to(device)]
     models.append(copy.deepcopy(models[0]))
     runs = models[0], torch.compile(models[1], fullgraph=True, backend=backend)
     for model, run in zip(models, runs, strict=True):
-        reweighter, optimizer = MetaReweighter(model), torch.optim.SGD(model.parameters(), lr=0.1)
+        reweighter, optimizer = (
+            MetaReweighter(model),
+            torch.optim.SGD(model.parameters(), lr=0.1),
+        )
         for epoch in range(12):  # more values than torch.compile would recompile for
             model.conv.rho = 1 - epoch / 20
             train(run, reweighter, data, 1, optimizer)

@@ -44,7 +44,9 @@ def test_selection_is_eq_4_and_5(device, graph, flow, classes):
     classifier = MLP([F, 8, classes], norm=None)
     layer = activate(BLSConv(SAGEConv(F, 3, flow=flow), 0.3, classifier).to(device))
     p = classifier(x).sigmoid() if classes == 1 else classifier(x).softmax(dim=1)
-    pairs = (edge_index if flow == "source_to_target" else edge_index.flip(0)).t().tolist()
+    pairs = (
+        (edge_index if flow == "source_to_target" else edge_index.flip(0)).t().tolist()
+    )
     wanted = [e for e, (j, i) in enumerate(pairs) if i == j]
     for node in range(N):
         row = [e for e, (j, i) in enumerate(pairs) if i == node != j]
@@ -127,7 +129,9 @@ def test_lazy_channels(device, graph, conv):
 
 def test_batches_of_features_on_one_graph(device, graph):
     layer = activate(BLSConv(GCNConv(F, 3)).to(device))
-    assert not assert_equals_bare(layer, torch.randn(3, N, F, device=device), graph[1]).all()
+    assert not assert_equals_bare(
+        layer, torch.randn(3, N, F, device=device), graph[1]
+    ).all()
 
 
 def test_layer_wise_inference_uses_the_trained_classifier(device, graph):
@@ -161,10 +165,14 @@ def test_torch_func(device, graph):
     layer = activate(BLSConv(GATConv(F, 3)).to(device))
     kept = edge_index[:, layer.select(*graph)]
     actual = torch.func.grad(lambda x: layer(x, edge_index).square().sum())(x)
-    assert_close(actual, torch.func.grad(lambda x: layer.conv(x, kept).square().sum())(x))
+    assert_close(
+        actual, torch.func.grad(lambda x: layer.conv(x, kept).square().sum())(x)
+    )
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
 def test_copying_in_the_middle_of_a_step(device, graph, clone):
     model = activate(BLSNet(F, 8).to(device))
     out = model(*graph)
@@ -175,8 +183,14 @@ def test_copying_in_the_middle_of_a_step(device, graph, clone):
 def test_gnn_explainer(device, graph, conv):
     layer = activate(BLSConv(conv(F, 2)).to(device))
     model = Sequential("x, edge_index", [(layer, "x, edge_index -> x")])
-    config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
-    explainer = Explainer(model, GNNExplainer(epochs=3), "model", config, edge_mask_type="object")
+    config = {
+        "mode": "multiclass_classification",
+        "task_level": "node",
+        "return_type": "raw",
+    }
+    explainer = Explainer(
+        model, GNNExplainer(epochs=3), "model", config, edge_mask_type="object"
+    )
     before, kept = model(*graph), layer.select(*graph)
     importance = explainer(*graph).edge_mask
     assert not importance[~kept].any()
@@ -218,7 +232,9 @@ def test_wrap_convs_is_all_or_nothing():
 
 
 def test_trim_to_layer(device):
-    edge_index = torch.tensor([[1, 2, 3, 4, 5, 6, 4, 5], [0, 0, 0, 1, 1, 2, 2, 3]], device=device)
+    edge_index = torch.tensor(
+        [[1, 2, 3, 4, 5, 6, 4, 5], [0, 0, 0, 1, 1, 2, 2, 3]], device=device
+    )
     x = torch.randn(7, F, device=device)
     model = activate(wrap_convs(GraphSAGE(F, 8, 2).to(device)))
     whole = model(x, edge_index)

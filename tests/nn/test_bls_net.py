@@ -8,8 +8,13 @@ from torch_bls import BLSNet
 
 @pytest.mark.parametrize("conv", ["gcn", "sage", "gat"])
 def test_it_joins_the_bare_convs_of_each_relation(device, conv):
-    x, edge_index = torch.randn(20, 4, device=device), make_edges(20, count=300, device=device)
-    edge_type = torch.randint(2, edge_index.shape[1:], device=device)  # The third is empty.
+    x, edge_index = (
+        torch.randn(20, 4, device=device),
+        make_edges(20, count=300, device=device),
+    )
+    edge_type = torch.randint(
+        2, edge_index.shape[1:], device=device
+    )  # The third is empty.
     model = activate(BLSNet(4, 8, conv=conv, num_relations=3).to(device))
     for _ in range(2):
         h = x

@@ -52,9 +52,16 @@ def construct(name):
 
 def make_inputs(name, edge_index):
     size, device = edge_index.size(1), edge_index.device
-    shapes = {"x": (N, 2, F) if name == "DNAConv" else (N, F), "x_0": (N, F), "pos": (N, 3)}
+    shapes = {
+        "x": (N, 2, F) if name == "DNAConv" else (N, F),
+        "x_0": (N, F),
+        "pos": (N, 3),
+    }
     shapes |= {"normal": (N, 3), "edge_weight": (size,), "edge_attr": (size, 3)}
-    inputs = {key: torch.rand(shape, dtype=torch.float64, device=device) for key, shape in shapes.items()}
+    inputs = {
+        key: torch.rand(shape, dtype=torch.float64, device=device)
+        for key, shape in shapes.items()
+    }
     inputs["x"].requires_grad_()
     inputs["edge_type"] = torch.randint(3, (size,), device=device)
     inputs["node_type"] = torch.randint(2, (N,), device=device)
@@ -90,10 +97,16 @@ def test_conv(device, float64, name):
 
     mask = activate(layer).select(inputs["x"], edge_index)
     assert 0.5 <= mask.double().mean() < 0.7
-    kept = {key: inputs[key][mask] for key in ("edge_weight", "edge_attr", "edge_type") if key in inputs}
+    kept = {
+        key: inputs[key][mask]
+        for key in ("edge_weight", "edge_attr", "edge_type")
+        if key in inputs
+    }
     kept = inputs | kept | {"edge_index": edge_index[:, mask]}
     bare = copy.deepcopy(layer.conv)
-    wanted = output_and_gradients(lambda: bare(**kept), [inputs["x"], *bare.parameters()])
+    wanted = output_and_gradients(
+        lambda: bare(**kept), [inputs["x"], *bare.parameters()]
+    )
     leaves = [inputs["x"], *layer.conv.parameters()]
     assert_close(output_and_gradients(lambda: layer(**inputs), leaves), wanted)
     assert_close(output_and_gradients(lambda: layer(*inputs.values()), leaves), wanted)
@@ -114,7 +127,10 @@ def test_a_users_conv_with_its_own_edge_argument(device):
     layer(x, edge_index, age, bonus)
     mask = activate(layer).select(x, edge_index)
     assert not mask.all()
-    assert_close(layer(x, edge_index, age, bonus), Timed()(x, edge_index[:, mask], age[mask], bonus))
+    assert_close(
+        layer(x, edge_index, age, bonus),
+        Timed()(x, edge_index[:, mask], age[mask], bonus),
+    )
     with pytest.raises(ValueError, match="no argument 'time'"):
         BLSConv(Timed(), edge_args=["time"])
 

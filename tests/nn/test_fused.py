@@ -51,7 +51,13 @@ ATTENTION = [
     {"aggr": "mean"},
     {"edge_dim": 3},
 ]
-NORMALIZED = [{}, BACK, {"add_self_loops": False}, {"normalize": False}, {"aggr": "mean"}]
+NORMALIZED = [
+    {},
+    BACK,
+    {"add_self_loops": False},
+    {"normalize": False},
+    {"aggr": "mean"},
+]
 FUSED = {
     SAGEConv: [
         {},
@@ -74,7 +80,9 @@ every_conv = pytest.mark.parametrize("conv", FUSED, ids=lambda conv: conv.__name
 
 @pytest.fixture
 def general_path():
-    with mock.patch.object(ConvCall, "run", autospec=True, side_effect=ConvCall.run) as run:
+    with mock.patch.object(
+        ConvCall, "run", autospec=True, side_effect=ConvCall.run
+    ) as run:
         yield run
 
 
@@ -88,7 +96,9 @@ def make_layer(conv, device, width=F, rho=0.5, dtype=torch.float64, **options):
         torch.nn.init.uniform_(parameter, -1, 1)
     layer = BLSConv(inner, rho).to(device, dtype)
     if conv is appnp:  # lazy
-        layer.select(torch.zeros(1, F, device=device), torch.zeros(2, 0, device=device).long())
+        layer.select(
+            torch.zeros(1, F, device=device), torch.zeros(2, 0, device=device).long()
+        )
     return activate(layer)
 
 
@@ -103,14 +113,17 @@ def test_options(device, general_path, conv, options, rho):
 
 
 @pytest.mark.parametrize(
-    ("conv", "options"), [case for case in CASES if case[0] in (GCNConv, GraphConv, appnp)]
+    ("conv", "options"),
+    [case for case in CASES if case[0] in (GCNConv, GraphConv, appnp)],
 )
 def test_edge_weight(device, general_path, conv, options):
     # With two loops on one node, PyG's gradient belongs to no definite one of them.
     edge_index = coalesce(make_edges(N, device=device)).flip(1)
     weight = random(edge_index.size(1), device=device)
     layer = make_layer(conv, device, **options)
-    assert_equals_bare(layer, random(N, F, device=device), edge_index, edge_weight=weight)
+    assert_equals_bare(
+        layer, random(N, F, device=device), edge_index, edge_weight=weight
+    )
     general_path.assert_not_called()
 
 
@@ -161,7 +174,9 @@ def test_bipartite_against_the_flow(device):
     assert torch.equal(kept, (degree + 1) // 2)
 
 
-@pytest.mark.parametrize("conv", [*FUSED, TransformerConv], ids=lambda conv: conv.__name__)
+@pytest.mark.parametrize(
+    "conv", [*FUSED, TransformerConv], ids=lambda conv: conv.__name__
+)
 @pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])
 def test_sparse_input(device, general_path, conv, layout):
     source, target = coalesce(make_edges(N, device=device), sort_by_row=False)
@@ -169,18 +184,26 @@ def test_sparse_input(device, general_path, conv, layout):
 
     def adjacency(mask):
         index = torch.stack([target, source])[:, mask]
-        return torch.sparse_coo_tensor(index, values[mask], (N, N)).coalesce().to_sparse(layout=layout)
+        return (
+            torch.sparse_coo_tensor(index, values[mask], (N, N))
+            .coalesce()
+            .to_sparse(layout=layout)
+        )
 
     layer, x = make_layer(conv, device), random(N, F, device=device)
     mask = layer.select(x, adjacency(source >= 0))
     assert torch.equal(mask, layer.select(x, torch.stack([source, target])))
     leaves = [x, *layer.conv.parameters()]
     actual = output_and_gradients(lambda: layer(x, adjacency(source >= 0)), leaves)
-    assert_close(actual, output_and_gradients(lambda: layer.conv(x, adjacency(mask)), leaves))
+    assert_close(
+        actual, output_and_gradients(lambda: layer.conv(x, adjacency(mask)), leaves)
+    )
     assert general_path.called == (conv is TransformerConv)
 
 
-@pytest.mark.parametrize("conv", [*FUSED, TransformerConv, Doubled], ids=lambda conv: conv.__name__)
+@pytest.mark.parametrize(
+    "conv", [*FUSED, TransformerConv, Doubled], ids=lambda conv: conv.__name__
+)
 @pytest.mark.parametrize("form", ["int32", "EdgeIndex", "transposed", "empty"])
 def test_forms_of_edge_index(device, conv, form):
     edge_index = make_edges(N, device=device)
@@ -190,7 +213,9 @@ def test_forms_of_edge_index(device, conv, form):
         "transposed": edge_index.t().contiguous().t(),
         "empty": edge_index[:, :0],
     }
-    assert_equals_bare(make_layer(conv, device), random(N, F, device=device), forms[form])
+    assert_equals_bare(
+        make_layer(conv, device), random(N, F, device=device), forms[form]
+    )
 
 
 def with_hook(register, hook):
@@ -217,7 +242,9 @@ def patched(*channels):
         lambda *channels: SAGEConv(*channels, aggr=["mean", "sum"]),
         with_hook(lambda c: c.register_forward_hook, lambda m, i, out: out + 1),
         with_hook(lambda c: c.register_message_forward_hook, lambda m, i, out: out * 3),
-        with_hook(lambda c: c.aggr_module.register_forward_hook, lambda m, i, out: -out),
+        with_hook(
+            lambda c: c.aggr_module.register_forward_hook, lambda m, i, out: -out
+        ),
     ],
 )
 def test_what_fusing_would_miss_takes_the_general_path(device, general_path, conv):
@@ -231,7 +258,10 @@ def test_what_fusing_would_miss_takes_the_general_path(device, general_path, con
 def test_low_precision(device, conv, mode):
     dtype = torch.float32 if mode == "autocast" else torch.bfloat16
     layer = make_layer(conv, device, dtype=dtype)
-    x, edge_index = random(N, F, device=device, dtype=dtype), make_edges(N, device=device)
+    x, edge_index = (
+        random(N, F, device=device, dtype=dtype),
+        make_edges(N, device=device),
+    )
     mask = layer.select(x, edge_index)
     with torch.autocast(device.type, torch.bfloat16, enabled=mode == "autocast"):
         assert torch.equal(layer.select(x, edge_index), mask)
@@ -263,14 +293,24 @@ def test_gradient_penalty(device, conv):
     def slope(out):
         return torch.autograd.grad(out.square().sum(), x, create_graph=True)[0]
 
-    actual = output_and_gradients(lambda: slope(layer(x, edge_index)), [x, *layer.conv.parameters()])
-    assert_close(actual, output_and_gradients(lambda: slope(bare(x, kept)), [x, *bare.parameters()]))
+    actual = output_and_gradients(
+        lambda: slope(layer(x, edge_index)), [x, *layer.conv.parameters()]
+    )
+    assert_close(
+        actual,
+        output_and_gradients(lambda: slope(bare(x, kept)), [x, *bare.parameters()]),
+    )
 
 
-@pytest.mark.parametrize("conv", [*FUSED, TransformerConv], ids=lambda conv: conv.__name__)
+@pytest.mark.parametrize(
+    "conv", [*FUSED, TransformerConv], ids=lambda conv: conv.__name__
+)
 def test_compile(device, compiler, conv):
     layer = make_layer(conv, device)
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     for size, layer.rho in [(N, 0.5), (N + 3, 0.3)]:
-        x, edge_index = random(size, F, device=device), make_edges(size, count=7 * size, device=device)
+        x, edge_index = (
+            random(size, F, device=device),
+            make_edges(size, count=7 * size, device=device),
+        )
         assert_equals_bare(layer, x, edge_index, run=compiled)

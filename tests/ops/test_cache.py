@@ -13,7 +13,9 @@ def build(edge_index):
 
 
 def assert_current(edge_index):
-    assert torch.equal(build(edge_index).by_target.col, build(edge_index.clone()).by_target.col)
+    assert torch.equal(
+        build(edge_index).by_target.col, build(edge_index.clone()).by_target.col
+    )
 
 
 def test_a_graph_is_built_once(device):
@@ -33,7 +35,9 @@ def test_an_edit_is_noticed(device, inference):
 
 
 @pytest.mark.parametrize("alias", [torch.Tensor.numpy, lambda tensor: tensor.data])
-@pytest.mark.parametrize("view", [lambda e: e, lambda e: e[:, :60], lambda e: e[:, ::2]])
+@pytest.mark.parametrize(
+    "view", [lambda e: e, lambda e: e[:, :60], lambda e: e[:, ::2]]
+)
 def test_an_edit_behind_the_version_counter_is_noticed(alias, view):
     edge_index = make_edges(20)
     build(view(edge_index))

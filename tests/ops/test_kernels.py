@@ -10,9 +10,9 @@ from torch.testing import assert_close
 from torch_bls.ops import kernels, reference
 
 
-def make_calls(device, dtype, heads, channels, degrees, indirect=True):
+def make_calls(device, dtype, heads, channels, degrees, indirect=True, cols=50):
     """One call of each kernel and mode, on rows with gaps between them."""
-    ptr, col = make_csr(degrees, 50, device, torch.int32)
+    ptr, col = make_csr(degrees, cols, device, torch.int32)
     begin, end, size = ptr[:-1], torch.maximum(ptr[:-1], ptr[1:] - 1), len(col)
     slot = torch.randperm(size).int().to(device) if indirect else None
     rows = begin, end, col, slot, torch.rand(size, device=device) < 0.6
@@ -20,12 +20,14 @@ def make_calls(device, dtype, heads, channels, degrees, indirect=True):
     def random(*shape):
         return torch.randn(shape, dtype=dtype, device=device)
 
-    x, y = random(50, heads, channels), random(len(begin), heads, channels)
-    s, t, w = random(50, heads), random(len(begin), heads), random(size, heads)
-    return [
+    x, y = random(cols, heads, channels), random(len(begin), heads, channels)
+    s, t, w = random(cols, heads), random(len(begin), heads), random(size, heads)
+    calls = [
         ("aggregate", (*rows[:4], None, x, None, None, None, None, 0.0)),
-        ("aggregate", (*rows, x, w, random(len(begin)), random(50), None, 0.0)),
+        ("aggregate", (*rows, x, w, random(len(begin)), random(cols), None, 0.0)),
         ("aggregate", (*rows, x, w, None, None, y, 0.2)),
+        ("scatter", (*rows, y, w, random(len(begin)), random(cols), None, 0.0, cols)),
+        ("scatter", (*rows, y, None, None, None, x, 0.2, cols)),
         ("score", (*rows, x, y, None, 0.0)),
         ("score", (*rows, x, y, random(heads, channels), 0.2)),
         ("softmax", (*rows, s, t, w, 0.2, None, None)),
@@ -34,12 +36,15 @@ def make_calls(device, dtype, heads, channels, degrees, indirect=True):
         ("row_sum", (*rows, w)),
         ("row_sum", (*rows, None)),
     ]
+    return [call for call in calls if call[0] != "scatter" or device.type == "cpu"]
 
 
 def assert_calls_match(calls, tolerance):
     for name, args in calls:
         actual, wanted = getattr(kernels, name)(*args), getattr(reference, name)(*args)
-        assert_close(actual, wanted, rtol=tolerance, atol=tolerance, msg=lambda m, n=name: n + m)
+        assert_close(
+            actual, wanted, rtol=tolerance, atol=tolerance, msg=lambda m, n=name: n + m
+        )
 
 
 @pytest.mark.parametrize(
@@ -67,13 +72,25 @@ def test_same_result_on_any_thread_count(device):
         with threads(1):
             first = getattr(kernels, name)(*args)
         with threads(5):
-            assert torch.equal(first, getattr(kernels, name)(*args))
+            second, third = (getattr(kernels, name)(*args) for _ in range(2))
+        assert torch.equal(second, third)
+        assert torch.equal(first, second) or name == "scatter"  # a sum for each thread
+        assert_close(first, second, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("indirect", [False, True])
+def test_dense_rows_are_visited_out_of_order(device, indirect):
+    degrees = [0, *torch.randint(90, (300,)).tolist(), 5000, 0, 0]
+    calls = make_calls(device, torch.float64, 2, 37, degrees, indirect, cols=2000)
+    assert_calls_match(calls, 1e-10)
 
 
 def test_a_dropped_neighbor_is_never_read(device):
     ptr, col = torch.tensor([[0, 2], [0, 1]], dtype=torch.int32, device=device)
     x = torch.tensor([[[3.0]], [[torch.nan]]], device=device)
-    out = kernels.aggregate(ptr[:1], ptr[1:], col, None, col == 0, x, None, None, None, None, 0.0)
+    out = kernels.aggregate(
+        ptr[:1], ptr[1:], col, None, col == 0, x, None, None, None, None, 0.0
+    )
     assert out.item() == 3
 
 
@@ -81,7 +98,9 @@ def test_softmax_is_accurate_over_its_range(device):
     ptr = torch.tensor([0, 400], dtype=torch.int32, device=device)
     z = torch.linspace(-80, 0, 400, device=device)[:, None]
     col = ptr.new_zeros(400)
-    alpha = kernels.softmax(ptr[:1], ptr[1:], col, None, None, None, None, z, 1.0, None, None)
+    alpha = kernels.softmax(
+        ptr[:1], ptr[1:], col, None, None, None, None, z, 1.0, None, None
+    )
     assert_close(alpha.double(), z.double().softmax(dim=0), rtol=2e-6, atol=0)
 
 
@@ -103,7 +122,10 @@ def test_broken_indices_touch_no_memory(device, argument, value):
 def test_wrong_arguments_are_refused(device):
     _, args = make_calls(device, torch.float32, 2, 4, [3, 3])[1]
     for position in range(9):
-        for wrong in (args[position].half(), args[position].repeat_interleave(2, dim=0)):
+        for wrong in (
+            args[position].half(),
+            args[position].repeat_interleave(2, dim=0),
+        ):
             with pytest.raises(RuntimeError, match=r"wrong|unsupported"):
                 kernels.aggregate(*args[:position], wrong, *args[position + 1 :])
 
@@ -117,7 +139,9 @@ def test_compress_and_transpose(device, loops, count):
     wanted = reference.compress(row.cpu(), col.cpu(), sizes[1], sizes[0], loops)
     assert_close(csr, wanted, check_device=False)
     transposed = kernels.transpose(*csr[:2], sizes[0])
-    assert_close(transposed, reference.transpose(*wanted[:2], sizes[0]), check_device=False)
+    assert_close(
+        transposed, reference.transpose(*wanted[:2], sizes[0]), check_device=False
+    )
 
 
 def test_fingerprint_sees_every_edit_and_swap(device):
@@ -138,6 +162,8 @@ def test_opcheck(device):
         torch.library.opcheck(getattr(kernels, name), args)
     col, row = edges = make_edges(9, device=device)
     torch.library.opcheck(kernels.compress, (row, col, 9, 9, True))
-    torch.library.opcheck(kernels.transpose, (*kernels.compress(row, col, 9, 9, True)[:2], 9))
+    torch.library.opcheck(
+        kernels.transpose, (*kernels.compress(row, col, 9, 9, True)[:2], 9)
+    )
     torch.library.opcheck(kernels.fingerprint, (row,))
     torch.library.opcheck(torch.ops.torch_bls.graph, (edges, 9, 12, False, False, True))

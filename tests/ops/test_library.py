@@ -19,12 +19,16 @@ def test_the_kernels_are_in_use(device, capsys):
 @pytest.mark.toolchain
 @pytest.mark.parametrize("lower", X86.get(torch.backends.cpu.get_cpu_capability(), []))
 def test_the_other_instruction_sets(lower):
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("select", "kernels")]
+    files = [
+        Path(__file__).with_name(f"test_{name}.py") for name in ("select", "kernels")
+    ]
     script = (
         "import sys, pytest, torch_bls; torch_bls.show_config();"
-        "sys.exit(pytest.main(['-qx', '-k', 'not opcheck and not compile', *sys.argv[1:]]))"
+        "sys.exit(pytest.main(['-qx', '-k', 'not opcheck', *sys.argv[1:]]))"
     )
-    result = run_python("-P", "-c", script, *files, ATEN_CPU_CAPABILITY=lower, CUDA_VISIBLE_DEVICES="")
+    result = run_python(
+        "-P", "-c", script, *files, ATEN_CPU_CAPABILITY=lower, CUDA_VISIBLE_DEVICES=""
+    )
     assert result.returncode == 0, result.stdout
     assert f"compiled ({lower.replace('default', 'portable')})" in result.stdout
 
@@ -46,11 +50,15 @@ assert 0.5 < model.convs[0][0].select(data.x, data.edge_index).float().mean() < 
 @pytest.mark.parametrize("fault", ["were not built", "did not load"])
 def test_without_kernels_it_works_and_says_so_once(device, fault, tmp_path):
     package = tmp_path / "torch_bls"
-    shutil.copytree(Path(torch_bls.__file__).parent, package, ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        Path(torch_bls.__file__).parent, package, ignore=shutil.ignore_patterns("*.so")
+    )
     if fault == "did not load":
         for name in ("cuda", "portable"):
             (package / f"ops/_{name}.abi3.so").write_text("not a library")
-    result = run_python("-W", "always::UserWarning", "-c", WITHOUT_KERNELS, device, cwd=tmp_path)
+    result = run_python(
+        "-W", "always::UserWarning", "-c", WITHOUT_KERNELS, device, cwd=tmp_path
+    )
     assert result.returncode == 0, result.stdout
     assert result.stdout.count(f"torch_bls on '{device}'") == 1
     assert fault in result.stdout

@@ -21,7 +21,9 @@ def brute_force(rowptr, col, prob, rho):
     mask = []
     for i, neighbors in enumerate(col.tensor_split(rowptr[1:-1])):
         gaps = [sum(abs(prob[i] - prob[j])).item() for j in neighbors]
-        keys = [(math.isnan(g), 0 if math.isnan(g) else g, e) for e, g in enumerate(gaps)]
+        keys = [
+            (math.isnan(g), 0 if math.isnan(g) else g, e) for e, g in enumerate(gaps)
+        ]
         best = sorted(keys)[: math.ceil(rho * len(keys))]
         mask += [key in best for key in keys]
     return mask
@@ -122,7 +124,12 @@ def test_random_graphs_on_any_thread_count(device, seed):
     torch.manual_seed(seed)
     degrees = torch.empty(2000).log_normal_(seed % 4, 1.2).long().tolist()
     rowptr, col = make_csr(degrees, 2000, device)
-    prob = torch.randn(2000, 1 + seed % 3).mul(1 + seed).sigmoid().to(device, FLOATS[seed % 4])
+    prob = (
+        torch.randn(2000, 1 + seed % 3)
+        .mul(1 + seed)
+        .sigmoid()
+        .to(device, FLOATS[seed % 4])
+    )
     rho = torch.rand(()).item()
     with threads(1 + seed % 5):
         mask = select_neighbors(rowptr, col, prob, rho)
@@ -177,8 +184,15 @@ def test_strided_and_mixed_input(device):
     ],
 )
 def test_bad_input(device, change, error, message):
-    args = {"rowptr": [0, 2, 3], "col": [0, 1, 1], "prob": [0.1, 0.2], "rho": 0.5} | change
-    args = {k: v if k == "rho" else torch.tensor(v, device=device) for k, v in args.items()}
+    args = {
+        "rowptr": [0, 2, 3],
+        "col": [0, 1, 1],
+        "prob": [0.1, 0.2],
+        "rho": 0.5,
+    } | change
+    args = {
+        k: v if k == "rho" else torch.tensor(v, device=device) for k, v in args.items()
+    }
     with pytest.raises(error, match=message):
         select_neighbors(**args)
 
@@ -204,4 +218,6 @@ def test_compile(device, compiler):
     rowptr, col = make_csr([3, 0, 20], 3, device)
     prob = torch.rand(3, device=device)
     compiled = torch.compile(select_neighbors, fullgraph=True, backend="aot_eager")
-    assert torch.equal(compiled(rowptr, col, prob, 0.5), select_neighbors(rowptr, col, prob, 0.5))
+    assert torch.equal(
+        compiled(rowptr, col, prob, 0.5), select_neighbors(rowptr, col, prob, 0.5)
+    )

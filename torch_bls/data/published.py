@@ -37,9 +37,13 @@ class _MatDataset(InMemoryDataset):
         pre_transform: Callable[[Data], Data] | None = None,
         force_reload: bool = False,
     ) -> None:
-        super().__init__(os.fspath(root), transform, pre_transform, force_reload=force_reload)
+        super().__init__(
+            os.fspath(root), transform, pre_transform, force_reload=force_reload
+        )
         # PyG's own load() falls back to unpickling.
-        self.data = Data.from_dict(torch.load(self.processed_paths[0], weights_only=True))
+        self.data = Data.from_dict(
+            torch.load(self.processed_paths[0], weights_only=True)
+        )
 
     @property
     def raw_file_names(self) -> str:
@@ -92,15 +96,24 @@ class _MatDataset(InMemoryDataset):
         x = torch.tensor(coo_array(mat["features"]).toarray(), dtype=torch.float32)
         y = torch.tensor(coo_array(mat["label"]).toarray().ravel(), dtype=torch.float64)
         if len(y) != len(x) or not ((y == 0) | (y == 1)).all():
-            raise ValueError(f"{path} needs a label of 0 or 1 for each of its {len(x)} nodes")
+            raise ValueError(
+                f"{path} needs a label of 0 or 1 for each of its {len(x)} nodes"
+            )
         y[: self._unlabelled.get(len(y), 0)] = -1
         edges = []
         for name in names[2:]:
             if mat[name].shape != (len(x), len(x)):
                 raise ValueError(f"{name} in {path} is not {len(x)} x {len(x)}")
-            edges.append(torch.stack([torch.tensor(i) for i in coo_array(mat[name]).nonzero()]))
+            edges.append(
+                torch.stack([torch.tensor(i) for i in coo_array(mat[name]).nonzero()])
+            )
         edge_type = torch.repeat_interleave(torch.tensor([e.size(1) for e in edges]))
-        return Data(x=x, y=y.long(), edge_index=torch.cat(edges, dim=1).long(), edge_type=edge_type)
+        return Data(
+            x=x,
+            y=y.long(),
+            edge_index=torch.cat(edges, dim=1).long(),
+            edge_type=edge_type,
+        )
 
     @staticmethod
     def _shuffle(data: Data) -> Data:

@@ -21,7 +21,9 @@ def stratified_split(
         The training, validation and test masks.
     """
     if not (train > 0 and val >= 0 and train + val <= 1):
-        raise ValueError(f"'train' and 'val' must be shares of 1 (got {train} and {val})")
+        raise ValueError(
+            f"'train' and 'val' must be shares of 1 (got {train} and {val})"
+        )
     labels = as_labels(y).cpu()
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
     part = torch.full_like(labels, -1)

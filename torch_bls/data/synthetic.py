@@ -38,7 +38,9 @@ def synthetic_fraud_graph(
     """
     num_frauds = round(fraud_rate * num_nodes)
     if not 0 < num_frauds < num_nodes:
-        raise ValueError(f"A fraud rate of {fraud_rate} leaves {num_nodes} nodes one class")
+        raise ValueError(
+            f"A fraud rate of {fraud_rate} leaves {num_nodes} nodes one class"
+        )
     if not 0 <= camouflage <= 1:
         raise ValueError(f"'camouflage' must lie in [0, 1] (got {camouflage})")
     rng = torch.Generator().manual_seed(seed)

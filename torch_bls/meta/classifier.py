@@ -75,8 +75,12 @@ class ReplayedClassifier:
 
         seen: dict[int, Tensor] = {}
         self._head = head
-        self._inputs = tree_map_only(Tensor, widen_once, [(c.args, c.kwargs) for c in calls])
-        self._copies = copy.deepcopy(torch.nn.ModuleList(c.module for c in calls)).double()
+        self._inputs = tree_map_only(
+            Tensor, widen_once, [(c.args, c.kwargs) for c in calls]
+        )
+        self._copies = copy.deepcopy(
+            torch.nn.ModuleList(c.module for c in calls)
+        ).double()
         for module in self._copies.modules():
             module.training &= isinstance(module, _BatchNorm)
         self._parameters = [p for p in self._copies.parameters() if not is_lazy(p)]
@@ -86,17 +90,23 @@ class ReplayedClassifier:
         for parameter, weight in zip(self._parameters, weights, strict=True):
             parameter.detach().copy_(weight)
         calls = zip(self._copies, self._inputs, strict=True)
-        logits = self._head.logits([part(*args, **kwargs) for part, (args, kwargs) in calls])
+        logits = self._head.logits(
+            [part(*args, **kwargs) for part, (args, kwargs) in calls]
+        )
         return cross_entropy(logits[nodes.ids], nodes.y)
 
     def gradient(self, weights: list[Tensor], nodes: Nodes) -> list[Tensor]:
         with torch.enable_grad():
             loss = self._losses(weights, nodes).mean()
-            return list(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
+            return list(
+                torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+            )
 
     def inner_products(self, direction: list[Tensor], nodes: Nodes) -> Tensor:
         length = torch.stack([d.norm() for d in direction]).norm()
         step = self._STEP / length.clamp(min=1e-30)
         pairs = list(zip(self.weights, direction, strict=True))
-        up, down = (self._losses([w + s * d for w, d in pairs], nodes) for s in (step, -step))
+        up, down = (
+            self._losses([w + s * d for w, d in pairs], nodes) for s in (step, -step)
+        )
         return (up - down) / (2 * step)

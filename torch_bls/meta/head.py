@@ -37,10 +37,14 @@ class _Tap(LastPass[HeadCall]):
 class Head:
     """The classifier F of Eq. 1: one module, or the convs whose outputs it sums."""
 
-    def __init__(self, model: Module, head: Module | None, node_type: str | None) -> None:
+    def __init__(
+        self, model: Module, head: Module | None, node_type: str | None
+    ) -> None:
         head = find_head(model) if head is None else head
         if not any(module is head for module in model.modules()):
-            raise ValueError("'head' must be a module of 'model', such as its last layer")
+            raise ValueError(
+                "'head' must be a module of 'model', such as its last layer"
+            )
         self.node_type, self.parts = node_type, _parts(head, node_type)
         # An MLP represents a node best at the input of its last layer.
         last = find_head(self.parts[0])
@@ -106,5 +110,7 @@ def _parts(head: Module, node_type: str | None) -> list[Module]:
         if (edge_type_of(key) or [key])[-1] == as_key(str(node_type))
     ]
     if not parts:
-        raise ValueError(f"The head serves {list(head)}: pass one of them as 'node_type'")
+        raise ValueError(
+            f"The head serves {list(head)}: pass one of them as 'node_type'"
+        )
     return parts

@@ -53,7 +53,9 @@ def spread_labels(
                 (target, source, graph.num_targets, True),
             ):
                 if old in mass and new not in mass:
-                    more = spread(Neighbors(graph), fit_rows(mass[old], size), backwards)
+                    more = spread(
+                        Neighbors(graph), fit_rows(mass[old], size), backwards
+                    )
                     rows = max(len(more), len(reached.get(new, more)))
                     so_far = fit_rows(reached[new], rows) if new in reached else 0
                     reached[new] = fit_rows(more, rows) + so_far

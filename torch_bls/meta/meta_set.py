@@ -41,11 +41,15 @@ def select_meta_set(
     if not 0 < ratio <= 1:
         raise ValueError(f"'ratio' must lie in (0, 1] (got {ratio})")
     train = labelled("index", index, y)
-    votes = torch.zeros(len(y), max(train.num_classes, 1), dtype=torch.float64, device=y.device)
+    votes = torch.zeros(
+        len(y), max(train.num_classes, 1), dtype=torch.float64, device=y.device
+    )
     votes[train.ids, train.y] = 1
     members = [column.nonzero().squeeze(1) for column in votes.t() if column.any()]
     if len(members) < 2 or not train.has_benign:
-        raise ValueError("A meta set needs both benign and fraud nodes among the training nodes")
+        raise ValueError(
+            "A meta set needs both benign and fraud nodes among the training nodes"
+        )
 
     heard = _neighbor_votes(*_as_one_graph(edge_index, len(y), node_type), votes)
     agreeing = (heard * votes).sum(dim=1)
@@ -61,14 +65,18 @@ def select_meta_set(
     return torch.cat(chosen).sort().values
 
 
-def _as_one_graph(edges: Any, num_labelled: int, node_type: str | None) -> tuple[Tensor, int]:
+def _as_one_graph(
+    edges: Any, num_labelled: int, node_type: str | None
+) -> tuple[Tensor, int]:
     """All edges in one numbering, in which the labelled type comes first."""
     if isinstance(edges, Tensor):
         if edges.layout == torch.strided and (edges.dim() != 2 or len(edges) != 2):
             raise ValueError(f"'edge_index' must be [2, E] (got {list(edges.shape)})")
         return edges.as_tensor() if hasattr(edges, "as_tensor") else edges, num_labelled
     if not isinstance(edges, Mapping):
-        raise TypeError(f"'edge_index' must be a tensor or a dictionary (got {type(edges)})")
+        raise TypeError(
+            f"'edge_index' must be a tensor or a dictionary (got {type(edges)})"
+        )
     types = {kind for edge_type in edges for kind in edge_type[::2]}
     if node_type not in types:
         raise ValueError(f"Pass the labelled 'node_type', one of {sorted(types)}")
@@ -80,7 +88,9 @@ def _as_one_graph(edges: Any, num_labelled: int, node_type: str | None) -> tuple
     offsets, total = {node_type: 0}, num_labelled
     for kind in sorted(types - {node_type}):
         offsets[kind] = total
-        total += max((int(i.max()) + 1 for k, i in sides if k == kind and len(i)), default=0)
+        total += max(
+            (int(i.max()) + 1 for k, i in sides if k == kind and len(i)), default=0
+        )
     shifted = [index.long() + offsets[kind] for kind, index in sides]
     return torch.stack([torch.cat(shifted[0::2]), torch.cat(shifted[1::2])]), total
 
@@ -102,8 +112,12 @@ def _neighbor_votes(edges: Tensor, num_nodes: int, votes: Tensor) -> Tensor:
     # A node must not hear its own label come back: m links to one neighbour
     # make m * m such walks.
     ends = torch.stack(endpoints(edges)).long()
-    node, other = torch.cat([ends[:, lonely[ends[0]]], ends[:, lonely[ends[1]]].flip(0)], dim=1)
+    node, other = torch.cat(
+        [ends[:, lonely[ends[0]]], ends[:, lonely[ends[1]]].flip(0)], dim=1
+    )
     pairs, count = (node * num_nodes + other)[node != other].unique(return_counts=True)
-    echoes = padded.new_zeros(num_nodes).index_add_(0, pairs // num_nodes, count.double() ** 2)
+    echoes = padded.new_zeros(num_nodes).index_add_(
+        0, pairs // num_nodes, count.double() ** 2
+    )
     far = hop(near) - echoes[:, None] * padded
     return far.where(lonely[:, None], near)[: len(votes)]

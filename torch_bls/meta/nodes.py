@@ -45,7 +45,9 @@ def as_labels(y: Tensor) -> Tensor:
     if y.is_floating_point():
         y = y.nan_to_num(-1)
         if (y != y.round()).any():
-            raise ValueError("'y' must hold whole numbers: 0 benign, 1 fraud, -1 unknown")
+            raise ValueError(
+                "'y' must hold whole numbers: 0 benign, 1 fraud, -1 unknown"
+            )
     return y.long()
 
 

@@ -67,7 +67,9 @@ def find_layers(model: Module) -> Layers:
     return [(path, m) for path, m in model.named_modules() if isinstance(m, BLSConv)]
 
 
-def supervise(layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | None) -> Tensor:
+def supervise(
+    layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | None
+) -> Tensor:
     calls = _take_calls(layers, node_type)
     own = None if node_type is None else as_key(node_type)
     mass = {} if own is None else _borrowed_labels(calls, nodes, weight, own)
@@ -76,7 +78,9 @@ def supervise(layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | Non
 
     losses, supervised = [], {}
     for layer, types, labels in calls:
-        sides = list(zip((labels.source, labels.target), types or (own, own), strict=True))
+        sides = list(
+            zip((labels.source, labels.target), types or (own, own), strict=True)
+        )
         if any(kind != own and kind not in mass for _, kind in sides):
             continue  # No label reaches it, so it goes on keeping every edge.
         for logits, kind in sides:
@@ -100,7 +104,9 @@ def _take_calls(layers: Layers, node_type: str | None) -> list[Call]:
     for path, layer in layers:
         types = node_types_of(path, layer)
         if node_type is None and types is not None and types[0] != types[1]:
-            raise ValueError(f"'{path}' joins two node types: pass the labelled 'node_type'")
+            raise ValueError(
+                f"'{path}' joins two node types: pass the labelled 'node_type'"
+            )
         for labels in layer._supervision.take(layer.training, again):
             if node_type is not None and types is None and labels.graph is not None:
                 raise ValueError(
@@ -110,7 +116,7 @@ def _take_calls(layers: Layers, node_type: str | None) -> list[Call]:
             calls.append((layer, None if node_type is None else types, labels))
     if not calls and not any(layer._supervision.featureless for _, layer in layers):
         raise RuntimeError(
-            "No BLSConv has run with gradients. Call the model first, outside no_grad()."
+            "No BLSConv has run with gradients. Call the model first."
         )
     return calls
 
@@ -135,7 +141,9 @@ def _borrowed_labels(
         raise ValueError(f"No BLSConv touches '{own}' nodes, only {sorted(known)}")
     mass = torch.zeros(nodes.num_rows, max(nodes.num_classes, 2), device=weight.device)
     mass.index_put_((nodes.ids, nodes.y), weight.float(), accumulate=True)
-    links = [(*types, p.graph) for _, types, p in calls if types and p.graph is not None]
+    links = [
+        (*types, p.graph) for _, types, p in calls if types and p.graph is not None
+    ]
     return spread_labels({own: mass}, links)
 
 
@@ -163,7 +171,9 @@ def _switch_on(layer: BLSConv, unlabelled: list[bool]) -> None:
         for parameters in (layer.conv.parameters(), trained)
     )
     if trained and state.versions is not None and conv != state.versions[0]:
-        state.missed_steps = state.missed_steps + 1 if classifier == state.versions[1] else 0
+        state.missed_steps = (
+            state.missed_steps + 1 if classifier == state.versions[1] else 0
+        )
     state.versions = conv, classifier
     if state.missed_steps == _PATIENCE:
         state.warn(

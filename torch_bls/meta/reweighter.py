@@ -101,12 +101,16 @@ class MetaReweighter:
         train = labelled("index", index, y, batch_size)
         trusted = labelled("meta", meta if n_id is None else locate(meta, n_id), y)
         if not torch.is_grad_enabled():
-            raise RuntimeError("MetaReweighter gives a training loss; it needs gradients")
+            raise RuntimeError(
+                "MetaReweighter gives a training loss; it needs gradients"
+            )
         calls, h = self._head.take()
         with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
             self._check(logits, calls, train, trusted)
             theta = self._weigh(logits.detach(), calls, h, train, trusted, n_id)
-            self.weights = theta.new_zeros(train.size).index_copy_(0, train.position, theta)
+            self.weights = theta.new_zeros(train.size).index_copy_(
+                0, train.position, theta
+            )
 
         loss = (theta * cross_entropy(logits.index_select(0, train.ids), train.y)).sum()
         if layers := find_layers(self._model):
@@ -132,11 +136,15 @@ class MetaReweighter:
         size = train.num_rows if n_id is None else int(ids.max()) + 1
         return self._suspicion(h, logits, train, meta, ids, size)
 
-    def _check(self, logits: Tensor, calls: list[HeadCall], train: Nodes, meta: Nodes) -> None:
+    def _check(
+        self, logits: Tensor, calls: list[HeadCall], train: Nodes, meta: Nodes
+    ) -> None:
         own = self._head.logits([call.out for call in calls])
         rows = max(train.num_rows, meta.num_rows)
         if len(logits) < rows:
-            raise ValueError(f"'logits' has {len(logits)} rows, but node {rows - 1} needs one")
+            raise ValueError(
+                f"'logits' has {len(logits)} rows, but node {rows - 1} needs one"
+            )
         classes = max(train.num_classes, meta.num_classes)
         if classes > max(logits.size(1), 2):
             raise ValueError(
@@ -173,12 +181,17 @@ class MetaReweighter:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restores a :meth:`state_dict` of a reweighter with the same rule."""
-        if state.get("version") != STATE_VERSION or not self.state_dict().keys() <= state.keys():
+        if (
+            state.get("version") != STATE_VERSION
+            or not self.state_dict().keys() <= state.keys()
+        ):
             raise ValueError(
                 f"This is no complete MetaReweighter state of version {STATE_VERSION} "
                 f"(its version is {state.get('version')})"
             )
         if state["rule"] != self.rule:
-            raise ValueError(f"The state is of rule={state['rule']!r}, not {self.rule!r}")
+            raise ValueError(
+                f"The state is of rule={state['rule']!r}, not {self.rule!r}"
+            )
         self._suspicion.load_state_dict(dict(state))
         self.weights = state["weights"]

@@ -31,9 +31,15 @@ class SuspicionRule:
         self._frauds: tuple[Tensor, Tensor] | None = None  # last ids, all known frauds
 
     def __call__(
-        self, h: Tensor, logits: Tensor, train: Nodes, meta: Nodes, ids: Tensor, size: int
+        self,
+        h: Tensor,
+        logits: Tensor,
+        train: Nodes,
+        meta: Nodes,
+        ids: Tensor,
+        size: int,
     ) -> Tensor:
-        """The weights of the training nodes, whose global ``ids`` lie below ``size``."""
+        """The training nodes' weights. Their global ``ids`` lie below ``size``."""
         self._fit(size, h.device)
         self._remember(ids, train.y > 0, _suspicion(h, logits, train, meta))
         self.steps += 1
@@ -43,9 +49,13 @@ class SuspicionRule:
         if self.steps >= _WARM_UP and due:
             self._bin(ids)
 
-        trusted = torch.zeros(max(train.num_rows, meta.num_rows), dtype=torch.bool, device=h.device)
+        trusted = torch.zeros(
+            max(train.num_rows, meta.num_rows), dtype=torch.bool, device=h.device
+        )
         trusted = trusted.index_fill_(0, meta.ids, True)[train.ids] | (train.y > 0)
-        weight = self.bin_weights[self._bin_of(self.suspicion[ids])].masked_fill(trusted, 1)
+        weight = self.bin_weights[self._bin_of(self.suspicion[ids])].masked_fill(
+            trusted, 1
+        )
         return balance(weight.to(logits.dtype), train.y, train.num_classes)
 
     def _fit(self, size: int, device: torch.device) -> None:
@@ -76,8 +86,12 @@ class SuspicionRule:
         known = self.suspicion[self._frauds[1]].sort().values
         if len(known) < 2 * _BINS:
             return
-        self.bin_edges = known[torch.arange(1, _BINS, device=known.device) * len(known) // _BINS - 1]
-        benign = self.suspicion.masked_fill(self.is_fraud | (self.visits == 0), torch.nan)
+        self.bin_edges = known[
+            torch.arange(1, _BINS, device=known.device) * len(known) // _BINS - 1
+        ]
+        benign = self.suspicion.masked_fill(
+            self.is_fraud | (self.visits == 0), torch.nan
+        )
         n_fraud, n_benign = self._count(known), self._count(benign)
         hidden = (n_benign[-1] / n_fraud[-1].clamp(min=1)).clamp(max=_MAX_HIDDEN)
         self.bin_weights = (1 - hidden * n_fraud / n_benign.clamp(min=1)).clamp(min=0)
@@ -94,7 +108,9 @@ class SuspicionRule:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         values = {name: state[name] for name in self.state_dict()}
-        vars(self).update({k: v.clone() if isinstance(v, Tensor) else v for k, v in values.items()})
+        vars(self).update(
+            {k: v.clone() if isinstance(v, Tensor) else v for k, v in values.items()}
+        )
         self._frauds = None
 
 
@@ -109,7 +125,9 @@ def _suspicion(h: Tensor, logits: Tensor, train: Nodes, meta: Nodes) -> Tensor:
     centre = h_meta.mean(dim=0)
     gradient = (p_meta - (meta.y > 0).to(p_meta.dtype)) @ (h_meta - centre)
     gradient = gradient / gradient.abs().max().clamp(min=1e-30)  # Its scale cancels.
-    along = (h[: train.num_rows].to(gradient.dtype) @ gradient)[train.ids] - centre @ gradient
+    along = (h[: train.num_rows].to(gradient.dtype) @ gradient)[
+        train.ids
+    ] - centre @ gradient
     a = -fraud_logit(logits.index_select(0, train.ids)).sigmoid() * along
     deviation, mean = torch.std_mean(a, correction=0)
     return ((a - mean) / deviation.clamp(min=1e-30)).float()

@@ -123,7 +123,9 @@ class BLSConv(ConvWrapper):
         call = ConvCall(self.conv, self._names, (x,), {"edge_index": edge_index})
         if call.has_features:
             graph = call.graph()
-            keep = self._keep(graph, predict(self.classifier, call, graph, self.unlabelled))
+            keep = self._keep(
+                graph, predict(self.classifier, call, graph, self.unlabelled)
+            )
             if keep is not None:
                 return graph.to_edges(keep)
         return torch.ones(call.num_edges, dtype=torch.bool, device=edge_index.device)

@@ -60,7 +60,9 @@ class BLSNet(torch.nn.Module):
                     for _ in range(num_relations)
                 )
             )
-            self.joins.append(Linear(width + num_relations * hidden_channels, hidden_channels))
+            self.joins.append(
+                Linear(width + num_relations * hidden_channels, hidden_channels)
+            )
         self.head = Linear(hidden_channels, 2)
 
     def reset_parameters(self) -> None:
@@ -75,7 +77,10 @@ class BLSNet(torch.nn.Module):
         """Logits ``[N, 2]``. With one relation, ``edge_type`` is ignored."""
         relations = self._split(edge_index, edge_type)
         for convs, join in zip(self.convs, self.joins, strict=True):
-            heard = [conv(x, edges) for conv, edges in zip(convs, relations, strict=True)]  # type: ignore[call-overload]
+            assert isinstance(convs, ModuleList)
+            heard = [
+                conv(x, edges) for conv, edges in zip(convs, relations, strict=True)
+            ]
             x = join(torch.cat([x, *heard], dim=1)).relu()
             x = F.dropout(x, self.dropout, self.training)
         return self.head(x)
@@ -88,7 +93,9 @@ class BLSNet(torch.nn.Module):
             raise ValueError(f"With {count} relations, every edge needs an 'edge_type'")
 
         def split() -> list[Tensor]:
-            return [edge_index[:, edge_type == relation].int() for relation in range(count)]
+            return [
+                edge_index[:, edge_type == relation].int() for relation in range(count)
+            ]
 
         def check_and_split() -> list[Tensor]:
             parts = split()

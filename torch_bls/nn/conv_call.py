@@ -42,7 +42,9 @@ def argument_names(conv: torch.nn.Module, edge_args: Sequence[str] = ()) -> list
     if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
         for name in edge_args:
             if name not in parameters:
-                raise ValueError(f"{type(conv).__name__}.forward has no argument '{name}'")
+                raise ValueError(
+                    f"{type(conv).__name__}.forward has no argument '{name}'"
+                )
     return names
 
 
@@ -64,12 +66,14 @@ class ConvCall:
         if not isinstance(adjacency, Tensor) or adjacency.layout not in _LAYOUTS:
             raise TypeError(
                 "'edge_index' must be a [2, E] tensor or a torch sparse tensor (got "
-                f"{type(adjacency).__name__}). Convert a torch_sparse.SparseTensor with "
-                "its to_torch_sparse_csr_tensor()."
+                f"{type(adjacency).__name__}). Convert a torch_sparse.SparseTensor "
+                "with its to_torch_sparse_csr_tensor()."
             )
         self.is_sparse = adjacency.layout != torch.strided
         if not self.is_sparse and (adjacency.dim() != 2 or adjacency.size(0) != 2):
-            raise ValueError(f"'edge_index' must be [2, E] (got {list(adjacency.shape)})")
+            raise ValueError(
+                f"'edge_index' must be [2, E] (got {list(adjacency.shape)})"
+            )
         pair = self.x if isinstance(self.x, (tuple, list)) else (self.x, self.x)
         self.source, self.target = pair
         self.is_bipartite = self.source is not self.target
@@ -162,13 +166,25 @@ def _filter(adjacency: Tensor, mask: Tensor, index: Tensor) -> Tensor:
         return adjacency[:, mask]  # A mask, unlike an index, keeps the sort order.
     if adjacency.layout == torch.strided:
         return adjacency.gather(1, index.expand(2, -1))
-    parts, options = index_tensors(adjacency), {"check_invariants": False}
+    parts, shape = index_tensors(adjacency), adjacency.shape
     if adjacency.layout != torch.sparse_coo:
         ptr = torch.searchsorted(index, parts[0].long()).to(parts[0].dtype)
-        arguments = ptr, parts[1][index], adjacency.values()[index], adjacency.shape
-        return torch.sparse_compressed_tensor(*arguments, layout=adjacency.layout, **options)  # type: ignore[arg-type]
-    options["is_coalesced"] = adjacency.is_coalesced()
-    if adjacency.requires_grad and not adjacency.is_coalesced():
+        return torch.sparse_compressed_tensor(
+            ptr,
+            parts[1][index],
+            adjacency.values()[index],
+            shape,
+            layout=adjacency.layout,
+            check_invariants=False,
+        )
+    coalesced = adjacency.is_coalesced()
+    if adjacency.requires_grad and not coalesced:
         raise ValueError("A sparse COO tensor that needs a gradient must be coalesced")
-    values = adjacency.values() if adjacency.is_coalesced() else adjacency._values()
-    return torch.sparse_coo_tensor(parts[0][:, index], values[index], adjacency.shape, **options)  # type: ignore[arg-type]
+    values = adjacency.values() if coalesced else adjacency._values()
+    return torch.sparse_coo_tensor(
+        parts[0][:, index],
+        values[index],
+        shape,
+        is_coalesced=coalesced,
+        check_invariants=False,
+    )

@@ -45,7 +45,11 @@ class ConvWrapper(MessagePassing):
 
     def _owns(self, name: str) -> bool:
         places = self.__dict__, self._modules, self._buffers
-        return name[0] == "_" or hasattr(type(self), name) or any(name in p for p in places)
+        return (
+            name[0] == "_"
+            or hasattr(type(self), name)
+            or any(name in p for p in places)
+        )
 
     @property
     def explain(self) -> bool | None:

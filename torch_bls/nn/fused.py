@@ -33,7 +33,9 @@ def gin(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
 
 
 def gcn(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    neighbors, weight, scale = _gcn_norm(conv, call, neighbors, 2 if conv.improved else 1)
+    neighbors, weight, scale = _gcn_norm(
+        conv, call, neighbors, 2 if conv.improved else 1
+    )
     out = _propagate(conv, neighbors, conv.lin(call.x), weight, scale)
     return out if conv.bias is None else out + conv.bias
 
@@ -48,7 +50,9 @@ def appnp(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
 
 
 def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    lin_src, lin_dst = (conv.lin_src, conv.lin_dst) if conv.lin is None else [conv.lin] * 2
+    lin_src, lin_dst = (
+        (conv.lin_src, conv.lin_dst) if conv.lin is None else [conv.lin] * 2
+    )
     source, target = _project(conv, call, lin_src, lin_dst)
     if source is target:
         both = _dot(source, torch.cat([conv.att_src, conv.att_dst]))
@@ -76,7 +80,11 @@ def _widen(x: Tensor) -> Tensor:
 
 
 def _propagate(
-    conv: Any, neighbors: Neighbors, x: Tensor, weight: OptTensor, scale: OptTensor = None
+    conv: Any,
+    neighbors: Neighbors,
+    x: Tensor,
+    weight: OptTensor,
+    scale: OptTensor = None,
 ) -> Tensor:
     """The conv's sum or mean of ``scale[i] * weight[ij] * scale[j] * x[j]``."""
     dtype = x.dtype
@@ -128,7 +136,9 @@ def _gcn_norm(
         total = degree(neighbors).to(torch.promote_types(call.x.dtype, torch.float32))
     else:
         wide = _widen(weight)
-        total = aggregate(neighbors, wide.new_ones(graph.num_sources, 1, 1), wide[:, None])
+        total = aggregate(
+            neighbors, wide.new_ones(graph.num_sources, 1, 1), wide[:, None]
+        )
     empty = total == 0
     scale = total.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0).flatten()
     floating = weight is not None and weight.is_floating_point()
@@ -142,7 +152,9 @@ def _last_given_loop(neighbors: Neighbors, weight: Tensor, default: Tensor) -> T
     return torch.where(end > begin, torch.cat([weight, default])[edge], default)
 
 
-def _project(conv: Any, call: ConvCall, lin_src: Any, lin_dst: Any) -> tuple[Tensor, Tensor]:
+def _project(
+    conv: Any, call: ConvCall, lin_src: Any, lin_dst: Any
+) -> tuple[Tensor, Tensor]:
     shape = -1, conv.heads, conv.out_channels
     source = _widen(lin_src(call.source)).view(shape)
     if lin_src is lin_dst and not call.is_bipartite:
@@ -173,7 +185,9 @@ def _edge_scores(conv: Any, call: ConvCall, neighbors: Neighbors) -> OptTensor:
     if not conv.add_self_loops:
         return entries
     proper = neighbors.with_loops(added=False, given=False)
-    total = aggregate(proper, scores.new_ones(graph.num_sources, conv.heads, 1), entries)
+    total = aggregate(
+        proper, scores.new_ones(graph.num_sources, conv.heads, 1), entries
+    )
     mean = total[:, :, 0] / degree(proper).clamp(min=1)[:, None]
     return entries.index_put((graph.by_target.bounds[0],), mean)
 
@@ -187,7 +201,9 @@ def _attend(
     dtype: torch.dtype,
 ) -> Tensor:
     alpha = F.dropout(alpha, conv.dropout, conv.training)
-    out = aggregate(neighbors, x, alpha, _mean_scale(conv, neighbors, x.dtype)).to(dtype)
+    out = aggregate(neighbors, x, alpha, _mean_scale(conv, neighbors, x.dtype)).to(
+        dtype
+    )
     out = out.flatten(1) if conv.concat else out.mean(dim=1)
     if conv.res is not None:
         out = out + conv.res(call.target)

@@ -35,8 +35,20 @@ FUSED: dict[type, Callable[..., Tensor]] = {
     GATConv: fused.gat,
     GATv2Conv: fused.gatv2,
 }
-_HOOKS = ["_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"]
-_METHODS = ["forward", "message", "aggregate", "update", "edge_update", "message_and_aggregate"]
+_HOOKS = [
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_backward_pre_hooks",
+]
+_METHODS = [
+    "forward",
+    "message",
+    "aggregate",
+    "update",
+    "edge_update",
+    "message_and_aggregate",
+]
 
 
 def fused_forward(call: ConvCall) -> Callable[[Neighbors], Tensor] | None:

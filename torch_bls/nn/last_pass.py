@@ -77,6 +77,10 @@ _last_trace: dict[int, Any] = {}
 @torch.compiler.assume_constant_result
 def _seen_in_this_trace(key: int) -> bool:
     trace = torch._guards.CompileContext.current_trace_id()
-    seen = trace is not None and _last_trace.get(key) is not None and _last_trace[key] == trace
+    seen = (
+        trace is not None
+        and _last_trace.get(key) is not None
+        and _last_trace[key] == trace
+    )
     _last_trace[key] = trace
     return seen

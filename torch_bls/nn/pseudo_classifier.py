@@ -25,7 +25,9 @@ class PseudoClassifier(torch.nn.Module):
         num_classes: Two classes need one logit; more get one each.
     """
 
-    def __init__(self, in_channels: int | tuple[int, int], num_classes: int = 2) -> None:
+    def __init__(
+        self, in_channels: int | tuple[int, int], num_classes: int = 2
+    ) -> None:
         super().__init__()
         if num_classes < 2:
             raise ValueError(f"'num_classes' must be at least 2 (got {num_classes})")
@@ -75,7 +77,9 @@ class PseudoClassifier(torch.nn.Module):
             self.weight.materialize(shape, self.bias.device, self.bias.dtype)
             torch.nn.init.zeros_(self.weight)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: Any, prefix: str, keep_vars: bool
+    ) -> None:
         for name, parameter in self.named_parameters():
             as_is = keep_vars or is_lazy(parameter)
             destination[prefix + name] = parameter if as_is else parameter.detach()

@@ -4,11 +4,12 @@ import warnings
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module, ModuleList
 from torch_geometric.nn import GINConv, GINEConv, MessagePassing
 
-from ..ops.aggregate import degree, spread
+from ..ops.aggregate import spread
 from ..ops.graph import Graph, Neighbors
 from .conv_call import ConvCall
 from .last_pass import LastPass
@@ -52,7 +53,9 @@ def predict(
     x = call.features()
     if isinstance(x, Tensor):
         if isinstance(classifier, ModuleList):
-            return PseudoLabels(as_logits(classifier[1](x)), as_logits(classifier[0](x)))
+            return PseudoLabels(
+                as_logits(classifier[1](x)), as_logits(classifier[0](x))
+            )
         return PseudoLabels(as_logits(classifier(x)))
 
     if isinstance(classifier, PseudoClassifier):
@@ -73,8 +76,8 @@ def predict(
 
 
 def _mean(graph: Graph, values: Tensor, transposed: bool) -> Tensor:
-    edges = Neighbors(graph)
-    return spread(edges, values, transposed) / degree(edges, transposed).clamp(min=1)[:, None]
+    sums = spread(Neighbors(graph), F.pad(values, (0, 1), value=1), transposed)
+    return sums[:, :-1] / sums[:, -1:].clamp(min=1)
 
 
 class Supervision(LastPass[PseudoLabels]):

@@ -34,7 +34,9 @@ def wrap_convs(model: M, rho: float = 0.5) -> M:
         raise TypeError("This is a single conv: use BLSConv(conv)")
     places = _find_convs(model)
     if not places:
-        raise ValueError(f"{type(model).__name__} holds no MessagePassing layer to wrap")
+        raise ValueError(
+            f"{type(model).__name__} holds no MessagePassing layer to wrap"
+        )
     like = next(model.parameters(), torch.empty(0))
     wrappers = {}
     for _, _, conv in places:

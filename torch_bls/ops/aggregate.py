@@ -32,6 +32,24 @@ def _scaled(x: Tensor, scale: OptTensor) -> Tensor:
     return x if scale is None else x * scale[:, None, None]
 
 
+def _sum_at_sources(
+    ops: ModuleType,
+    neighbors: Neighbors,
+    x: Tensor,
+    weight: OptTensor = None,
+    scales: tuple[OptTensor, OptTensor] = (None, None),
+    gate: OptTensor = None,
+    slope: float = 0.0,
+) -> Tensor:
+    """``aggregate`` against the direction of the edges."""
+    graph = neighbors.graph
+    if graph.is_dense():
+        return ops.scatter(
+            *neighbors.rows(), x, weight, *scales, gate, slope, graph.num_sources
+        )
+    return ops.aggregate(*neighbors.rows(True), x, weight, *scales[::-1], gate, slope)
+
+
 class _Aggregate(Function):
     @staticmethod
     def forward(
@@ -43,17 +61,21 @@ class _Aggregate(Function):
         col_scale: OptTensor,
     ) -> Tensor:
         ctx.neighbors = neighbors
-        ctx.save_for_backward(None if weight is None else x, weight, row_scale, col_scale)
+        ctx.save_for_backward(
+            None if weight is None else x, weight, row_scale, col_scale
+        )
         rows = neighbors.rows()
         return kernels.aggregate(*rows, x, weight, row_scale, col_scale, None, 0.0)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
         x, weight, row_scale, col_scale = ctx.saved_tensors
         ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
         grad_x = grad_weight = None
         if ctx.needs_input_grad[1]:
-            grad_x = ops.aggregate(*rows(True), grad, weight, col_scale, row_scale, None, 0.0)
+            grad_x = _sum_at_sources(
+                ops, ctx.neighbors, grad, weight, (row_scale, col_scale)
+            )
         if ctx.needs_input_grad[2]:
             source, target = _scaled(x, col_scale), _scaled(grad, row_scale)
             grad_weight = ops.score(*rows(), source, target, None, 0.0)
@@ -68,20 +90,26 @@ def aggregate(
     col_scale: OptTensor = None,
 ) -> Tensor:
     """``out[i] = row_scale[i] * sum_j weight[ij] * col_scale[j] * x[j]``."""
-    if any(scale is not None and scale.requires_grad for scale in (row_scale, col_scale)):
+    if any(
+        scale is not None and scale.requires_grad for scale in (row_scale, col_scale)
+    ):
         return _scaled(aggregate(neighbors, _scaled(x, col_scale), weight), row_scale)
     return _Aggregate.apply(neighbors, *_contiguous(x, weight, row_scale, col_scale))
 
 
-def degree(neighbors: Neighbors, transposed: bool = False) -> Tensor:
-    """The number of kept edges of each target or, transposed, each source."""
-    return kernels.row_sum(*neighbors.rows(transposed), None).squeeze(1)
+def degree(neighbors: Neighbors) -> Tensor:
+    """The number of kept edges of each target."""
+    return kernels.row_sum(*neighbors.rows(), None).squeeze(1)
 
 
-def spread(graph_edges: Neighbors, values: Tensor, transposed: bool = False) -> Tensor:
+def spread(neighbors: Neighbors, values: Tensor, transposed: bool = False) -> Tensor:
     """Sums ``[N, C]`` values over the edges in either direction, without gradient."""
-    rows, x = graph_edges.rows(transposed), values.detach()[:, None].contiguous()
-    return kernels.aggregate(*rows, x, None, None, None, None, 0.0).squeeze(1)
+    x = values.detach()[:, None].contiguous()
+    if transposed:
+        return _sum_at_sources(kernels, neighbors, x).squeeze(1)
+    return kernels.aggregate(*neighbors.rows(), x, None, None, None, None, 0.0).squeeze(
+        1
+    )
 
 
 class _AdditiveScore(Function):
@@ -99,11 +127,13 @@ class _AdditiveScore(Function):
         return kernels.score(*neighbors.rows(), source, target, att, slope)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
         source, target, att = ctx.saved_tensors
         ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
         # LeakyReLU(z) = z * LeakyReLU'(z), so these two sums give all three gradients.
-        at_source = ops.aggregate(*rows(True), target, grad, None, None, source, ctx.slope)
+        at_source = _sum_at_sources(
+            ops, ctx.neighbors, target, grad, gate=source, slope=ctx.slope
+        )
         at_target = ops.aggregate(*rows(), source, grad, None, None, target, ctx.slope)
         grad_att = (at_source * source).sum(0) + (at_target * target).sum(0)
         return None, at_source * att, at_target * att, grad_att, None
@@ -113,7 +143,9 @@ def additive_score(
     neighbors: Neighbors, source: Tensor, target: Tensor, att: Tensor, slope: float
 ) -> Tensor:
     """``out[ij] = att . LeakyReLU(target[i] + source[j])``, as in GATv2."""
-    return _AdditiveScore.apply(neighbors, *_contiguous(source, target, att), float(slope))
+    return _AdditiveScore.apply(
+        neighbors, *_contiguous(source, target, att), float(slope)
+    )
 
 
 class _Softmax(Function):
@@ -126,23 +158,25 @@ class _Softmax(Function):
         edge: OptTensor,
         slope: float,
     ) -> Tensor:
-        alpha = kernels.softmax(*neighbors.rows(), source, target, edge, slope, None, None)
+        alpha = kernels.softmax(
+            *neighbors.rows(), source, target, edge, slope, None, None
+        )
         ctx.neighbors, ctx.slope = neighbors, slope
         ctx.save_for_backward(source, target, edge, alpha)
         return alpha
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
         source, target, edge, alpha = ctx.saved_tensors
         ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
         grad = ops.softmax(*rows(), source, target, edge, ctx.slope, alpha, grad)
-        return (
-            None,
-            None if source is None else ops.row_sum(*rows(True), grad),
-            None if target is None else ops.row_sum(*rows(), grad),
-            None if edge is None else grad,
-            None,
-        )
+        grad_source = grad_target = None
+        if source is not None:
+            ones = grad.new_ones(ctx.neighbors.graph.num_targets, grad.size(1), 1)
+            grad_source = _sum_at_sources(ops, ctx.neighbors, ones, grad).squeeze(2)
+        if target is not None:
+            grad_target = ops.row_sum(*rows(), grad)
+        return None, grad_source, grad_target, None if edge is None else grad, None
 
 
 def edge_softmax(

@@ -37,5 +37,7 @@ def check_csr(rowptr: Tensor, col: Tensor, num_cols: int) -> None:
         )
     falls = (rowptr[1:] < rowptr[:-1]).nonzero()
     if len(falls):
-        raise ValueError(f"'rowptr' must not decrease, as it does at row {int(falls[0])}")
+        raise ValueError(
+            f"'rowptr' must not decrease, as it does at row {int(falls[0])}"
+        )
     check_range("col", col, num_cols)

@@ -47,8 +47,17 @@ class Graph:
         if self._by_source is None:
             csr = self.by_target
             with torch.inference_mode(False):
-                self._by_source = CSR(*kernels.transpose(csr.ptr, csr.col, self.num_sources))
+                self._by_source = CSR(
+                    *kernels.transpose(csr.ptr, csr.col, self.num_sources)
+                )
         return self._by_source
+
+    def is_dense(self) -> bool:
+        """Whether a sum for each thread costs less than reading the transpose."""
+        col = self.by_target.col
+        if torch.compiler.is_compiling() or not col.is_cpu:
+            return False
+        return len(col) >= 16 * torch.get_num_threads() * self.num_sources
 
     def to_entries(self, per_edge: Tensor, per_loop: Tensor | None = None) -> Tensor:
         """Values of the caller's edges and of the added loops, in CSR order."""
@@ -98,7 +107,9 @@ def _build(
     source, target = endpoints(adjacency)[:: -1 if flip else 1]
     check_index_type("edge_index", source)
     if max(num_sources, len(source) + num_targets) > MAX_SIZE:
-        raise ValueError(f"A graph can have at most {MAX_SIZE} nodes and edges together")
+        raise ValueError(
+            f"A graph can have at most {MAX_SIZE} nodes and edges together"
+        )
 
     def check() -> None:
         check_range("edge_index", source, num_sources)
@@ -122,7 +133,11 @@ def _shared(adjacency: Tensor, *layout: int) -> Graph:
 
 
 def graph_of(
-    adjacency: Tensor, num_sources: int, num_targets: int, loops: bool, flip: bool = False
+    adjacency: Tensor,
+    num_sources: int,
+    num_targets: int,
+    loops: bool,
+    flip: bool = False,
 ) -> Graph:
     """The graph of an ``edge_index`` or a sparse tensor.
 

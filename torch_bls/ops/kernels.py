@@ -45,6 +45,12 @@ aggregate = define(
     with_warning(reference.aggregate),
     _per_row,
 )
+scatter = define(
+    f"scatter({_EDGES}, Tensor x, Tensor? weight, Tensor? row_scale,"
+    " Tensor? col_scale, Tensor? gate, float slope, SymInt num_cols) -> Tensor",
+    reference.scatter,  # Only the CPU has a use for it.
+    lambda *args: args[5].new_empty(args[-1], *args[5].shape[1:]),
+)
 score = define(
     f"score({_EDGES}, Tensor source, Tensor target, Tensor? att, float slope)"
     " -> Tensor",
@@ -65,9 +71,12 @@ row_sum = define(
 
 # On a GPU the references of these three are what is meant to run.
 compress = define(
-    f"compress(Tensor row, Tensor col, int num_rows, int num_cols, bool loops) -> {_CSR}",
+    "compress(Tensor row, Tensor col, int num_rows, int num_cols, bool loops)"
+    f" -> {_CSR}",
     reference.compress,
-    lambda row, col, rows, cols, loops: empty_csr(row, rows, row.size(0) + loops * rows),
+    lambda row, col, rows, cols, loops: empty_csr(
+        row, rows, row.size(0) + loops * rows
+    ),
 )
 transpose = define(
     f"transpose(Tensor ptr, Tensor col, int num_cols) -> {_CSR}",

@@ -15,7 +15,10 @@ from torch import Tensor
 
 _LIBRARY = torch.library.Library("torch_bls", "DEF")
 _REINSTALL = "install {} and reinstall torch_bls (`pip install -v` shows the build)"
-_REMEDIES = {"cpu": _REINSTALL.format("GCC or Clang"), "cuda": _REINSTALL.format("nvcc")}
+_REMEDIES = {
+    "cpu": _REINSTALL.format("GCC or Clang"),
+    "cuda": _REINSTALL.format("nvcc"),
+}
 
 #: For each device type, the kernel library in use, or else why there is none.
 KERNELS: dict[str, str] = {}

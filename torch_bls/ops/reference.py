@@ -4,10 +4,12 @@ Row ``i`` holds the entries ``begin[i]:end[i]``. ``csrc/kernels.h`` gives the
 formulas and shapes.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.utils import scatter
+from torch_geometric.utils import scatter as grouped_sum
 from torch_geometric.utils import softmax as grouped_softmax
 
 OptTensor = Tensor | None
@@ -63,27 +65,35 @@ def _place(values: Tensor, slot: Tensor, size: int) -> Tensor:
     return values.new_zeros(size, values.size(1)).index_copy(0, slot, values)
 
 
-def aggregate(
-    begin: Tensor,
-    end: Tensor,
-    col: Tensor,
-    slot: OptTensor,
-    keep: OptTensor,
+def _sum(
+    i: Tensor,
+    j: Tensor,
+    e: Tensor,
+    size: int,
     x: Tensor,
     weight: OptTensor,
-    row_scale: OptTensor,
-    col_scale: OptTensor,
+    scale_i: OptTensor,
+    scale_j: OptTensor,
     gate: OptTensor,
     slope: float,
 ) -> Tensor:
-    i, j, e = _kept(begin, end, col, slot, keep)
     message = x[j] if gate is None else _leaky_slope(x[j] + gate[i], slope)
     if weight is not None:
         message = message * weight[e, :, None]
-    if col_scale is not None:
-        message = message * col_scale[j, None, None]
-    out = scatter(message, i, dim_size=len(begin))
-    return out if row_scale is None else out * row_scale[:, None, None]
+    if scale_j is not None:
+        message = message * scale_j[j, None, None]
+    out = grouped_sum(message, i, dim_size=size)
+    return out if scale_i is None else out * scale_i[:, None, None]
+
+
+def aggregate(*args: Any) -> Tensor:
+    return _sum(*_kept(*args[:5]), len(args[0]), *args[5:])
+
+
+def scatter(*args: Any) -> Tensor:
+    i, j, e = _kept(*args[:5])
+    x, weight, row_scale, col_scale, gate, slope, num_cols = args[5:]
+    return _sum(j, i, e, num_cols, x, weight, col_scale, row_scale, gate, slope)
 
 
 def score(
@@ -124,7 +134,7 @@ def softmax(
     if alpha is None or grad is None:
         out = grouped_softmax(F.leaky_relu(z, slope), i, num_nodes=len(begin))
     else:
-        mean = scatter(alpha[e] * grad[e], i, dim_size=len(begin))
+        mean = grouped_sum(alpha[e] * grad[e], i, dim_size=len(begin))
         out = alpha[e] * (grad[e] - mean[i]) * _leaky_slope(z, slope)
     return _place(out, e, len(col))
 
@@ -138,8 +148,10 @@ def row_sum(
     value: OptTensor,
 ) -> Tensor:
     i, _, e = _kept(begin, end, col, slot, keep)
-    terms = torch.ones_like(e, dtype=torch.float32)[:, None] if value is None else value[e]
-    return scatter(terms, i, dim_size=len(begin))
+    terms = (
+        torch.ones_like(e, dtype=torch.float32)[:, None] if value is None else value[e]
+    )
+    return grouped_sum(terms, i, dim_size=len(begin))
 
 
 def _sort(
@@ -159,7 +171,9 @@ def compress(
     given = ((row == col) & loops).to(torch.uint8) + 1
     section = torch.cat([given, given.new_zeros(len(added))])
     ids = torch.arange(len(section), device=row.device)
-    return _sort(torch.cat([row, added]), section, torch.cat([col, added]), ids, num_rows)
+    return _sort(
+        torch.cat([row, added]), section, torch.cat([col, added]), ids, num_rows
+    )
 
 
 def transpose(ptr: Tensor, col: Tensor, num_cols: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -48,7 +48,9 @@ def _as_pair(prob: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             f"but {target.size(1)} for the targets"
         )
     dtype = torch.promote_types(source.dtype, target.dtype)
-    return source.detach().to(dtype).contiguous(), target.detach().to(dtype).contiguous()
+    return source.detach().to(dtype).contiguous(), target.detach().to(
+        dtype
+    ).contiguous()
 
 
 def select_neighbors(
@@ -101,7 +103,9 @@ def _select_csr(
     def run() -> Tensor:
         dtype = torch.promote_types(rowptr.dtype, col.dtype)
         ptr, index = rowptr.to(dtype).contiguous(), col.to(dtype).contiguous()
-        return kernels.select(ptr[:-1], ptr[1:], index, source, target, *as_fraction(rho))
+        return kernels.select(
+            ptr[:-1], ptr[1:], index, source, target, *as_fraction(rho)
+        )
 
     if not (col.is_cpu and "cpu" in KERNELS):
         derive(("valid", source.size(0)), (col, rowptr), check)
