@@ -6,7 +6,7 @@ import torch
 
 import torch_bls  # noqa: F401  (defines the operators)
 
-# tests/cuda puts the CUDA kernels, built for the CPU, in place of the CPU's.
+# tests/csrc puts kernels that it has built in place of the CPU's.
 if library := os.environ.get("TORCH_BLS_TEST_LIBRARY"):
     torch.ops.load_library(library)
 

@@ -77,8 +77,7 @@ def test_every_side_of_every_layer_is_trained(device, graph, labels, name, rule)
     for path, layer in model.named_modules():
         if isinstance(layer, BLSConv):
             assert layer.supervised
-            ends = path.split(".")[-1].split("to")
-            assert layer.unlabelled.tolist() == ["account" not in end for end in ends]
+            assert layer.joins_types == (path.count("account") != 2)
             assert layer.classifier.weight.ne(0).float().mean() >= (
                 0.3 if "account" in path else 0.6
             )

@@ -91,10 +91,10 @@ def supervise(
             else:
                 loss = _soft_loss(logits, mass[str(kind)])
             losses.append(loss / sharing[layer.classifier])
-        supervised[layer] = [kind != own for _, kind in sides]
+        supervised[layer] = types is not None and types[0] != types[1]
     if torch.is_grad_enabled() and len(nodes.ids):
-        for layer, unlabelled in supervised.items():
-            _switch_on(layer, unlabelled)
+        for layer, joins_types in supervised.items():
+            _switch_on(layer, joins_types)
     return torch.stack(losses).sum() if losses else weight.new_zeros(())
 
 
@@ -115,9 +115,7 @@ def _take_calls(layers: Layers, node_type: str | None) -> list[Call]:
                 )
             calls.append((layer, None if node_type is None else types, labels))
     if not calls and not any(layer._supervision.featureless for _, layer in layers):
-        raise RuntimeError(
-            "No BLSConv has run with gradients. Call the model first."
-        )
+        raise RuntimeError("No BLSConv has run with gradients. Call the model first.")
     return calls
 
 
@@ -156,13 +154,12 @@ def _soft_loss(logits: Tensor, mass: Tensor) -> Tensor:
     return -(mass * logits.log_softmax(dim=1)[:, : mass.size(1)]).sum()
 
 
-def _switch_on(layer: BLSConv, unlabelled: list[bool]) -> None:
+def _switch_on(layer: BLSConv, joins_types: bool) -> None:
     state = layer._supervision
     state.was_active = layer.supervised.clone()
     layer.supervised.fill_(True)
-    for side, flag in enumerate(unlabelled):
-        if flag:
-            layer.unlabelled[side].fill_(True)
+    if joins_types:
+        layer.joins_types.fill_(True)
 
     # An optimizer moves the version counters of the parameters that it holds.
     trained = [p for p in layer.classifier.parameters() if p.requires_grad]

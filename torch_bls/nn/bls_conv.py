@@ -52,7 +52,7 @@ class BLSConv(ConvWrapper):
     """
 
     supervised: Tensor
-    unlabelled: Tensor
+    joins_types: Tensor
 
     def __init__(
         self,
@@ -74,8 +74,8 @@ class BLSConv(ConvWrapper):
         self._modules["classifier"] = make_classifier(conv, classifier)
         device = next(conv.parameters(), torch.empty(0)).device
         self.register_buffer("supervised", torch.tensor(False, device=device))
-        # Which side of a bipartite graph has no labels of its own.
-        self.register_buffer("unlabelled", torch.tensor([False] * 2, device=device))
+        # Whether its two sides are different node types, which only a loss can tell.
+        self.register_buffer("joins_types", torch.tensor(False, device=device))
 
     @property
     def rho(self) -> float:
@@ -97,7 +97,7 @@ class BLSConv(ConvWrapper):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()
         self.supervised.zero_()
-        self.unlabelled.zero_()
+        self.joins_types.zero_()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Takes and returns what ``conv`` does."""
@@ -108,7 +108,7 @@ class BLSConv(ConvWrapper):
         fused = fused_forward(call)
         needs_graph = fused is not None or call.is_bipartite or self._may_drop()
         graph = call.graph() if needs_graph else None
-        labels = predict(self.classifier, call, graph, self.unlabelled)  # Eq. 4
+        labels = predict(self.classifier, call, graph, self.joins_types)  # Eq. 4
         keep = self._keep(graph, labels)  # Eq. 5
         if graph is not None and fused is not None:  # Eq. 6
             out = fused(Neighbors(graph, keep))
@@ -124,7 +124,7 @@ class BLSConv(ConvWrapper):
         if call.has_features:
             graph = call.graph()
             keep = self._keep(
-                graph, predict(self.classifier, call, graph, self.unlabelled)
+                graph, predict(self.classifier, call, graph, self.joins_types)
             )
             if keep is not None:
                 return graph.to_edges(keep)

@@ -48,7 +48,7 @@ def _input_width(conv: MessagePassing) -> Any:
 
 
 def predict(
-    classifier: Module, call: ConvCall, graph: Graph | None, unlabelled: Tensor
+    classifier: Module, call: ConvCall, graph: Graph | None, joins_types: Tensor
 ) -> PseudoLabels:
     x = call.features()
     if isinstance(x, Tensor):
@@ -65,12 +65,12 @@ def predict(
         pair = [as_logits(side(rows)) for side, rows in zip(sides, x, strict=True)]
     source, target = pair[::-1] if call.conv.flow == "target_to_source" else pair
     assert graph is not None
-    # Devices and addresses often have no telling features. A side without labels
-    # therefore adds its neighbours' mean logit to its own.
-    if torch.compiler.is_compiling() or not unlabelled.is_cpu or unlabelled.any():
+    # A device often has no telling features, and an account's own can mislead it
+    # into dropping the evidence. So each side adds its neighbours' mean logit.
+    if torch.compiler.is_compiling() or not joins_types.is_cpu or joins_types:
         source, target = (
-            source + torch.where(unlabelled[0], _mean(graph, target, True), 0),
-            target + torch.where(unlabelled[1], _mean(graph, source, False), 0),
+            source + torch.where(joins_types, _mean(graph, target, True), 0),
+            target + torch.where(joins_types, _mean(graph, source, False), 0),
         )
     return PseudoLabels(target, source, graph)
 

@@ -1,0 +1,68 @@
+import doctest
+import re
+import runpy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import ROOT, run_python
+from torch_geometric.nn import GCNConv, GraphSAGE
+
+import torch_bls
+from torch_bls.data import synthetic_fraud_graph
+
+
+@pytest.mark.toolchain
+def test_quickstart():
+    result = run_python("examples/quickstart.py")
+    scores = re.findall(r"AUC (\S+)", result.stdout)
+    assert len(scores) == 2, result.stdout
+    assert min(map(float, scores)) > 0.8
+
+
+def test_selection_helps_on_accounts_and_devices(device):
+    example = runpy.run_path(ROOT / "examples/accounts_and_devices.py")
+    data = example["make_graph"](seed=0).to(device)
+    everyone, selected = (example["run"](data, "GAT", rho, seed=0) for rho in (1, 0.5))
+    assert selected > everyone + 0.05
+
+
+@pytest.mark.toolchain
+def test_yelpchi(real_data):
+    result = run_python("examples/yelpchi.py", "--epochs", 8)
+    scores = re.findall(r"test AUC (\S+)", result.stdout)
+    assert len(scores) == 3, result.stdout
+    assert min(map(float, scores)) > 0.7
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BLSConv", "MetaReweighter", "pseudo_loss", "wrap_convs", "select_neighbors"],
+)
+def test_docstring(name):
+    public = vars(torch_bls.ops) | vars(torch_bls)
+    names = {"torch": torch, "F": F, "GCNConv": GCNConv, "GraphSAGE": GraphSAGE}
+    names |= public | {"data": synthetic_fraud_graph(300, num_features=8)}
+    example = doctest.DocTestParser().get_doctest(
+        public[name].__doc__, names, name, None, 0
+    )
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert failed == 0 < attempted
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.rst"])
+def test_the_code_in_the_docs_runs(page):
+    text = (ROOT / page).read_text()
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    indented = re.findall(r"code-block:: python\n((?:\n|   .*\n)+)", text)
+    blocks += [re.sub(r"(?m)^   ", "", block) for block in indented]
+    names = {}
+    exec("\n".join(blocks), names)
+    assert names["loss"].isfinite()
+
+
+@pytest.mark.toolchain
+def test_importing_loads_nothing_heavy():
+    script = "import sys, torch_bls; print({'sklearn', 'scipy'} & set(sys.modules))"
+    bare = run_python("-c", script.replace("torch_bls", "torch_geometric"))
+    assert run_python("-c", script).stdout.endswith(bare.stdout.splitlines()[-1] + "\n")
