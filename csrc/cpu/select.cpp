@@ -13,6 +13,8 @@ class Selector {
   static constexpr int kWidth = kLanes<Key>;
   static constexpr int kTiny = std::min(kWidth, 8);  // rows ranked in a register
   static constexpr int kBytes = 32;                  // of the mask per step
+  // Short rows alone would keep too few cache misses in flight.
+  static constexpr int kLookAhead = 48;
 
  public:
   explicit Selector(const Selection<Index, Prob>& job) : job_(job) {
@@ -71,11 +73,8 @@ class Selector {
       signs |= from[i] | (last - from[i]);
     }
     require(Index(signs) >= 0, "a column index is out of range");
-    std::fill_n(col + size, kWidth, 0);
-    // Short rows alone keep too few cache misses in flight.
-    if (size < 2 * kTiny * (batch.last - batch.first))
-      for (int64_t i = 0; i < size; ++i)
-        __builtin_prefetch(job_.source + col[i] * job_.classes);
+    std::fill_n(col + size, kLookAhead + 16, 0);
+    for (int i = 0; i < kLookAhead; ++i) __builtin_prefetch(job_.source + col[i] * job_.classes);
     return col;
   }
 
@@ -107,6 +106,8 @@ class Selector {
     const Keys lane = iota<Keys>(), beyond = lane >= degree;
     Keys keys;
     with_classes([&](auto classes) {
+#pragma GCC unroll 8
+      for (int i = 0; i < 8; ++i) __builtin_prefetch(job_.source + col[kLookAhead + i] * classes);
       keys = distances<kTiny>(job_.source, job_.target + row * classes, classes, col);
     });
     keys = kMax(keys, beyond & Distance<Prob>::kNaN);

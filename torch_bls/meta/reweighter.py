@@ -156,7 +156,7 @@ class MetaReweighter:
 
         ids = torch.cat([train.ids, meta.ids])
         given = logits.index_select(0, ids)
-        matches = given.new_tensor(len(own) >= rows, dtype=torch.bool, device="cpu")
+        matches: Tensor | bool = len(own) >= rows
         finite = given.sum(dim=0).isfinite().all()
         # Only the paper's rule needs to know how several convs are combined.
         if matches and (len(calls) == 1 or self.rule == "paper"):

@@ -28,7 +28,8 @@ class SuspicionRule:
         self.is_fraud = torch.zeros(0, dtype=torch.bool)
         self.bin_edges, self.bin_weights = torch.zeros(_BINS - 1), torch.ones(_BINS)
         self.since_binning = 0
-        self._frauds: tuple[Tensor, Tensor] | None = None  # last ids, all known frauds
+        self._last_ids: Tensor | None = None
+        self._frauds: Tensor | None = None  # kept, since listing them waits for a GPU
 
     def __call__(
         self,
@@ -47,7 +48,7 @@ class SuspicionRule:
         # Binning reads every node, which a small batch should not pay for each time.
         due = self.steps == _WARM_UP or 8 * self.since_binning >= len(self.visits)
         if self.steps >= _WARM_UP and due:
-            self._bin(ids)
+            self._bin()
 
         trusted = torch.zeros(
             max(train.num_rows, meta.num_rows), dtype=torch.bool, device=h.device
@@ -66,6 +67,8 @@ class SuspicionRule:
             setattr(self, name, value)
 
     def _remember(self, ids: Tensor, is_fraud: Tensor, suspicion: Tensor) -> None:
+        if ids is not self._last_ids:
+            self._last_ids, self._frauds = ids, None
         visits = self.visits[ids] + 1
         rate = (_MEMORY / visits).clamp(max=1)
         self.suspicion[ids] = self.suspicion[ids].lerp(suspicion, rate)
@@ -74,16 +77,16 @@ class SuspicionRule:
     def _bin_of(self, suspicion: Tensor) -> Tensor:
         return (suspicion > self.bin_edges[:, None]).sum(dim=0)
 
-    def _bin(self, ids: Tensor) -> None:
+    def _bin(self) -> None:
         """Hidden frauds spread over the bins as the labelled ones do.
 
         The top bin bounds how many there are for each labelled one, and a benign
         label's weight is the share of its bin that they leave unexplained.
         """
         self.since_binning = 0
-        if self._frauds is None or self._frauds[0] is not ids:
-            self._frauds = ids, self.is_fraud.nonzero().squeeze(1)
-        known = self.suspicion[self._frauds[1]].sort().values
+        if self._frauds is None:
+            self._frauds = self.is_fraud.nonzero().squeeze(1)
+        known = self.suspicion[self._frauds].sort().values
         if len(known) < 2 * _BINS:
             return
         self.bin_edges = known[
@@ -111,7 +114,7 @@ class SuspicionRule:
         vars(self).update(
             {k: v.clone() if isinstance(v, Tensor) else v for k, v in values.items()}
         )
-        self._frauds = None
+        self._last_ids = None
 
 
 def _suspicion(h: Tensor, logits: Tensor, train: Nodes, meta: Nodes) -> Tensor:

@@ -1,7 +1,8 @@
 """One call of a PyG conv: its arguments by name, and the same call on fewer edges."""
 
+import contextlib
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -120,7 +121,7 @@ class ConvCall:
 
     def run(self, mask: Tensor | None, edge_args: Sequence[str]) -> Any:
         """The conv itself, on the edges of ``mask``."""
-        conv, changed, state = self.conv, {}, {}
+        conv, changed, masks = self.conv, {}, {}
         if mask is not None:
             index = mask.nonzero().squeeze(1)
             changed["edge_index"] = _filter(self.adjacency, mask, index)
@@ -131,34 +132,36 @@ class ConvCall:
             if conv.explain:  # An explainer's masks cover every edge.
                 for name in ("_edge_mask", "_loop_mask"):
                     if (value := getattr(conv, name)) is not None:
-                        state[name] = value[index]
+                        masks[name] = value[index]
         edge_index = changed.get("edge_index", self.adjacency)
         if not self.is_sparse and edge_index.dtype == torch.int32:
             # With int32 indices, torch's scatter_add has a wrong gradient on the CPU.
             changed["edge_index"] = edge_index.long()
         if getattr(conv, "cached", False):  # It would keep the first selection.
-            state["cached"] = False
-            state |= {name: None for name in vars(conv) if name.startswith("_cached_")}
+            conv.cached = False
+            for name in [name for name in conv.__dict__ if name.startswith("_cached_")]:
+                setattr(conv, name, None)
 
         args = [changed.get(n, a) for n, a in zip(self.names, self.args, strict=False)]
         args += self.args[len(args) :]
         kwargs = {name: changed.get(name, arg) for name, arg in self.kwargs.items()}
-        return (_with_state(conv, state) if state else conv)(*args, **kwargs)
-
-
-def _with_state(conv: MessagePassing, state: dict[str, Any]) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        attributes = conv.__dict__  # takes precedence over registered parameters
-        before = {name: attributes[name] for name in state if name in attributes}
-        attributes.update(state)
-        try:
+        if not masks:
             return conv(*args, **kwargs)
-        finally:
-            for name in state:
-                del attributes[name]
-            attributes.update(before)
+        with _overriding(conv, masks):
+            return conv(*args, **kwargs)
 
-    return call
+
+@contextlib.contextmanager
+def _overriding(conv: MessagePassing, values: dict[str, Tensor]) -> Iterator[None]:
+    attributes = vars(conv)  # These take precedence over registered parameters.
+    before = {name: attributes[name] for name in values if name in attributes}
+    attributes.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del attributes[name]
+        attributes.update(before)
 
 
 def _filter(adjacency: Tensor, mask: Tensor, index: Tensor) -> Tensor:
