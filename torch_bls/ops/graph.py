@@ -166,6 +166,6 @@ _copy_op = define(
     lambda edge_index, sources, targets, loops, flip, transposed: kernels.empty_csr(
         edge_index,
         sources if transposed else targets,
-        edge_index.size(1) + loops * targets,
+        edge_index.size(1) + (targets if loops else 0),
     ),
 )

@@ -75,7 +75,7 @@ compress = define(
     f" -> {_CSR}",
     reference.compress,
     lambda row, col, rows, cols, loops: empty_csr(
-        row, rows, row.size(0) + loops * rows
+        row, rows, row.size(0) + (rows if loops else 0)
     ),
 )
 transpose = define(
