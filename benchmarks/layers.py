@@ -1,7 +1,7 @@
 """Forward and backward of BLSConv on a plain edge_index, beside the bare conv.
 
-The bare conv runs in the fastest of its input formats, with its cache on where
-it is a fused conv that has one. First calls and memory compare edge_index with
+The bare conv runs in the fastest of its input formats, with its cache on for
+GCN. First calls and memory compare edge_index with
 edge_index, and include building the graph.
 """
 
@@ -47,7 +47,7 @@ NEEDS_EDGE_INDEX = ("RGCN", "Cheb")
 def fitting_scale(graph: str, conv: str, width: int, gigabytes: float) -> float:
     """The largest of 1, 1/2, 1/4, ... of the edges at which the bare conv fits."""
     edge_index, num_nodes = GRAPHS[graph](1)
-    rows = COPIES.get(conv, 3) * (edge_index.size(1) + num_nodes) + 8 * num_nodes
+    rows = COPIES.get(conv, 3) * (edge_index.size(1) + num_nodes) + 3 * num_nodes
     scale = 1.0
     while scale * rows * width * 4 > gigabytes * 1e9:
         scale /= 2
@@ -115,7 +115,8 @@ def measure(graph: str, name: str, width: int, device: str, gigabytes: float) ->
 
     ours = {"half": step(half, edge_index), "whole": step(whole, edge_index)}
     ours["half"]()
-    ms = race({"bare": bare[best], **ours}, warm_up=False)
+    rounds = 5 if trial[best] < 1000 else 3 if trial[best] < 3000 else 2
+    ms = race({"bare": bare[best], **ours}, rounds, warm_up=False)
     print_row(
         TITLES[graph] + ("" if scale == 1 else f", 1/{round(1 / scale)}"),
         name,

@@ -19,6 +19,7 @@ from torch_geometric.nn import (
     GATConv,
     GCNConv,
     GraphSAGE,
+    ResGatedGraphConv,
     RGCNConv,
     SAGEConv,
     Sequential,
@@ -111,7 +112,7 @@ def test_attention_weights(device, graph, conv):
     assert_close(actual, layer.conv(x, kept, return_attention_weights=True))
 
 
-@pytest.mark.parametrize("conv", [SAGEConv, GCNConv, GATConv, TransformerConv])
+@pytest.mark.parametrize("conv", [SAGEConv, GCNConv, GATConv, ResGatedGraphConv])
 def test_lazy_channels(device, graph, conv):
     layer = BLSConv(conv(-1, 3)).to(device)
     blank = copy.deepcopy(layer)

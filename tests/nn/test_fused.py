@@ -16,6 +16,8 @@ from torch_geometric.nn import (
     GCNConv,
     GINConv,
     GraphConv,
+    ResGatedGraphConv,
+    RGCNConv,
     SAGEConv,
     TransformerConv,
 )
@@ -72,6 +74,12 @@ FUSED = {
     appnp: NORMALIZED,
     GATConv: ATTENTION,
     GATv2Conv: [*ATTENTION, {"share_weights": True}],
+    TransformerConv: [
+        {},
+        BACK,
+        {"heads": 3, "beta": True},
+        {"heads": 2, "concat": False, "root_weight": False},
+    ],
 }
 CASES = [(conv, options) for conv, listed in FUSED.items() for options in listed]
 IDS = [f"{conv.__name__}{options}" for conv, options in CASES]
@@ -153,6 +161,7 @@ def test_edge_attr(device, general_path, conv, options, is_fused):
         (gin, {}, True),
         (GATConv, {"add_self_loops": False, "residual": True, "heads": 2}, True),
         (GATv2Conv, {"add_self_loops": False, "residual": True}, True),
+        (TransformerConv, {}, True),
         (GATConv, {}, False),
         (GATv2Conv, {}, False),
     ],
@@ -165,6 +174,18 @@ def test_bipartite(device, general_path, conv, options, is_fused):
     assert general_path.called != is_fused
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, BACK, {"num_bases": 2, "aggr": "sum"}, {"root_weight": False, "bias": False}],
+)
+def test_relations(device, general_path, options):
+    edge_index = make_edges(N, device=device)
+    layer = make_layer(RGCNConv, device, num_relations=3, **options)
+    x, edge_type = random(N, F, device=device), torch.randint_like(edge_index[0], 3)
+    assert_equals_bare(layer, x, edge_index, edge_type=edge_type)
+    general_path.assert_not_called()
+
+
 def test_bipartite_against_the_flow(device):
     x = random(N, F, device=device), random(12, F, device=device)
     layer = make_layer(SAGEConv, device, root_weight=False, **BACK)
@@ -175,7 +196,7 @@ def test_bipartite_against_the_flow(device):
 
 
 @pytest.mark.parametrize(
-    "conv", [*FUSED, TransformerConv], ids=lambda conv: conv.__name__
+    "conv", [*FUSED, ResGatedGraphConv], ids=lambda conv: conv.__name__
 )
 @pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])
 def test_sparse_input(device, general_path, conv, layout):
@@ -198,11 +219,11 @@ def test_sparse_input(device, general_path, conv, layout):
     assert_close(
         actual, output_and_gradients(lambda: layer.conv(x, adjacency(mask)), leaves)
     )
-    assert general_path.called == (conv is TransformerConv)
+    assert general_path.called == (conv in (TransformerConv, ResGatedGraphConv))
 
 
 @pytest.mark.parametrize(
-    "conv", [*FUSED, TransformerConv, Doubled], ids=lambda conv: conv.__name__
+    "conv", [*FUSED, ResGatedGraphConv, Doubled], ids=lambda conv: conv.__name__
 )
 @pytest.mark.parametrize("form", ["int32", "EdgeIndex", "transposed", "empty"])
 def test_forms_of_edge_index(device, conv, form):
@@ -270,7 +291,7 @@ def test_low_precision(device, conv, mode):
     assert torch.autograd.grad(out.sum(), x)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("conv", [GATConv, GATv2Conv])
+@pytest.mark.parametrize("conv", [GATConv, GATv2Conv, TransformerConv])
 def test_attention_dropout(device, general_path, conv):
     layer = make_layer(conv, device, dropout=0.4)
     x, edge_index = random(N, F, device=device), make_edges(N, device=device)
@@ -303,7 +324,7 @@ def test_gradient_penalty(device, conv):
 
 
 @pytest.mark.parametrize(
-    "conv", [*FUSED, TransformerConv], ids=lambda conv: conv.__name__
+    "conv", [*FUSED, ResGatedGraphConv], ids=lambda conv: conv.__name__
 )
 def test_compile(device, compiler, conv):
     layer = make_layer(conv, device)
@@ -314,3 +335,13 @@ def test_compile(device, compiler, conv):
             make_edges(size, count=7 * size, device=device),
         )
         assert_equals_bare(layer, x, edge_index, run=compiled)
+
+
+@every_conv
+def test_a_dense_graph(device, conv):
+    """Large enough for the kernels to reorder rows and to scatter."""
+    edge_index = make_edges(2100, count=80_000, device=device)
+    options = {"heads": 11} if conv in (GATConv, GATv2Conv, TransformerConv) else {}
+    width = F if conv is appnp else 70
+    layer = make_layer(conv, device, width, **options)
+    assert_equals_bare(layer, random(2100, width, device=device), edge_index)

@@ -3,12 +3,13 @@ import torch
 from helpers import make_edges
 from torch.autograd import gradcheck, gradgradcheck
 
-from torch_bls.ops.aggregate import additive_score, aggregate, edge_softmax
+from torch_bls.ops.aggregate import additive_score, aggregate, dot_score, edge_softmax
 from torch_bls.ops.graph import Graph, Neighbors, graph_of
 
 E = 20 + 8 + 6  # edges, the extras of make_edges, and added loops
 CASES = {
     "aggregate": (aggregate, [(6, 2, 3), (E, 2), (6,), (6,)]),
+    "dot": (dot_score, [(6, 2, 3), (6, 2, 3)]),
     "score": (lambda *args: additive_score(*args, 0.2), [(6, 2, 3), (6, 2, 3), (2, 3)]),
     "softmax": (lambda *args: edge_softmax(*args, 0.2), [(6, 2), (6, 2), (E, 2)]),
 }

@@ -12,7 +12,7 @@ from ..ops.graph import Graph, Neighbors
 from ..ops.select import check_rho, select_entries
 from .conv_call import EDGE_ARGS, ConvCall, argument_names
 from .conv_wrapper import ConvWrapper
-from .fusion import fused_forward
+from .fused import fused_forward
 from .pseudo_classifier import to_probability
 from .pseudo_labels import PseudoLabels, Supervision, make_classifier, predict
 

@@ -112,6 +112,28 @@ def spread(neighbors: Neighbors, values: Tensor, transposed: bool = False) -> Te
     )
 
 
+class _DotScore(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, neighbors: Neighbors, source: Tensor, target: Tensor
+    ) -> Tensor:
+        ctx.neighbors = neighbors
+        ctx.save_for_backward(source, target)
+        return kernels.score(*neighbors.rows(), source, target, None, 0.0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
+        source, target = ctx.saved_tensors
+        ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
+        grad_target = ops.aggregate(*rows(), source, grad, None, None, None, 0.0)
+        return None, _sum_at_sources(ops, ctx.neighbors, target, grad), grad_target
+
+
+def dot_score(neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
+    """``out[ij] = target[i] . source[j]``."""
+    return _DotScore.apply(neighbors, *_contiguous(source, target))
+
+
 class _AdditiveScore(Function):
     @staticmethod
     def forward(

@@ -15,25 +15,29 @@ from torch_geometric.nn import (
     GINConv,
     GraphConv,
     MeanAggregation,
+    RGCNConv,
     SAGEConv,
     SumAggregation,
+    TransformerConv,
 )
 
-from ..ops.graph import Neighbors
-from ..ops.library import KERNELS
-from . import fused
-from .conv_call import ConvCall
-from .conv_wrapper import MESSAGE_HOOKS
+from ...ops.graph import Neighbors
+from ...ops.library import KERNELS
+from ..conv_call import ConvCall
+from ..conv_wrapper import MESSAGE_HOOKS
+from . import attention, sums
 
 # By exact type: a subclass may do anything.
 FUSED: dict[type, Callable[..., Tensor]] = {
-    SAGEConv: fused.sage,
-    GraphConv: fused.graph_conv,
-    GINConv: fused.gin,
-    GCNConv: fused.gcn,
-    APPNP: fused.appnp,
-    GATConv: fused.gat,
-    GATv2Conv: fused.gatv2,
+    SAGEConv: sums.sage,
+    GraphConv: sums.graph_conv,
+    GINConv: sums.gin,
+    GCNConv: sums.gcn,
+    APPNP: sums.appnp,
+    RGCNConv: sums.rgcn,
+    TransformerConv: attention.transformer,
+    GATConv: attention.gat,
+    GATv2Conv: attention.gatv2,
 }
 _HOOKS = [
     "_forward_hooks",
@@ -106,23 +110,34 @@ def _has_plain_input(call: ConvCall) -> bool:
 
 
 def _has_fused_options(call: ConvCall) -> bool:
-    conv, named = call.conv, call.named
+    conv = call.conv
+    if isinstance(conv, (GATConv, GATv2Conv, TransformerConv)):
+        return _has_fused_attention(call)
+    if isinstance(conv, RGCNConv):
+        has_types = call.named.get("edge_type") is not None
+        return has_types and conv.num_blocks is None and not call.is_sparse
+    if call.is_sparse and not conv.fuse:  # Then only some convs read the values.
+        return False
     if isinstance(conv, (GCNConv, APPNP)):
         drops_edges = isinstance(conv, APPNP) and conv.training and conv.dropout > 0
-        return isinstance(call.x, Tensor) and not drops_edges
-    if not isinstance(conv, (GATConv, GATv2Conv)):
-        return True
-    if named.get("return_attention_weights") is not None:
+        merges_loops = call.is_sparse and conv.aggr == "mean"
+        return isinstance(call.x, Tensor) and not (drops_edges or merges_loops)
+    return True
+
+
+def _has_fused_attention(call: ConvCall) -> bool:
+    conv, has_attr = call.conv, call.named.get("edge_attr") is not None
+    if call.named.get("return_attention_weights") is not None:
         return False
+    if isinstance(conv, TransformerConv):  # It reads a sparse tensor's values too.
+        return conv.lin_edge is None and not has_attr and not call.is_sparse
     if conv.add_self_loops and call.is_bipartite:
         return False
-    if conv.lin_edge is None or (named.get("edge_attr") is None and not call.is_sparse):
-        return isinstance(conv, GATConv) or named.get("edge_attr") is None
-    # GATv2 mixes edge features in before the nonlinearity, which takes [E, F].
+    if conv.lin_edge is not None and call.is_sparse:
+        return False
+    if isinstance(conv, GATv2Conv):  # Edge features before its LeakyReLU take [E, F].
+        return not has_attr
+    if conv.lin_edge is None or not has_attr:
+        return True
     mean_loops = isinstance(conv.fill_value, str) and conv.fill_value == "mean"
-    return (
-        isinstance(conv, GATConv)
-        and not call.is_sparse
-        and not _is_hooked(conv.lin_edge)
-        and (mean_loops or not conv.add_self_loops)
-    )
+    return (mean_loops or not conv.add_self_loops) and not _is_hooked(conv.lin_edge)

@@ -1,4 +1,4 @@
-"""PyG's most used convs on the aggregation kernels, with the convs' own parameters."""
+"""The convs that sum or average their neighbours."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import MeanAggregation
 
-from ..ops.aggregate import additive_score, aggregate, degree, edge_softmax
-from ..ops.graph import Neighbors
-from .conv_call import ConvCall
+from ...ops.aggregate import aggregate, degree
+from ...ops.graph import Neighbors
+from ..conv_call import ConvCall
 
 OptTensor = Tensor | None
 
@@ -49,34 +49,32 @@ def appnp(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
     return out
 
 
-def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    lin_src, lin_dst = (
-        (conv.lin_src, conv.lin_dst) if conv.lin is None else [conv.lin] * 2
-    )
-    source, target = _project(conv, call, lin_src, lin_dst)
-    if source is target:
-        both = _dot(source, torch.cat([conv.att_src, conv.att_dst]))
-        scores = both[:, 0], both[:, 1]
-    else:
-        scores = _dot(source, conv.att_src)[:, 0], _dot(target, conv.att_dst)[:, 0]
-    edge = _edge_scores(conv, call, neighbors)
-    neighbors = neighbors.with_loops(conv.add_self_loops, not conv.add_self_loops)
-    alpha = edge_softmax(neighbors, *scores, edge, conv.negative_slope)
-    return _attend(conv, call, neighbors, source, alpha, conv.att_src.dtype)
+def rgcn(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
+    weight = conv.weight
+    if conv.num_bases is not None:
+        weight = (conv.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
+    call.check_per_edge("edge_type", call.named["edge_type"])
+    edge_type = neighbors.graph.to_entries(call.named["edge_type"])
+    out = torch.zeros(len(call.target), conv.out_channels, device=weight.device)
+    for relation, matrix in enumerate(weight):
+        keep = edge_type == relation
+        keep = keep if neighbors.keep is None else keep & neighbors.keep
+        edges = Neighbors(neighbors.graph, keep)
+        out = out + _propagate(conv, edges, call.source, None) @ matrix
+    if conv.root is not None:
+        out = out + call.target @ conv.root
+    return out if conv.bias is None else out + conv.bias
 
 
-def gatv2(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    source, target = _project(conv, call, conv.lin_l, conv.lin_r)
-    neighbors = neighbors.with_loops(conv.add_self_loops, not conv.add_self_loops)
-    att = conv.att[0].to(source.dtype)
-    scores = additive_score(neighbors, source, target, att, conv.negative_slope)
-    alpha = edge_softmax(neighbors, edge=scores)
-    return _attend(conv, call, neighbors, source, alpha, conv.att.dtype)
-
-
-def _widen(x: Tensor) -> Tensor:
+def widen(x: Tensor) -> Tensor:
     """The kernels compute in float32 or float64."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def mean_scale(conv: Any, neighbors: Neighbors, dtype: torch.dtype) -> OptTensor:
+    if not isinstance(conv.aggr_module, MeanAggregation):
+        return None
+    return degree(neighbors).to(dtype).clamp_(min=1).reciprocal_()
 
 
 def _propagate(
@@ -90,11 +88,11 @@ def _propagate(
     dtype = x.dtype
     for factor in (weight, scale):
         dtype = dtype if factor is None else torch.promote_types(dtype, factor.dtype)
-    x = _widen(x.to(dtype))
+    x = widen(x.to(dtype))
     if weight is not None:
         weight = weight.to(x.dtype)[:, None]
     row_scale = col_scale = None if scale is None else scale.to(x.dtype)
-    if (mean := _mean_scale(conv, neighbors, x.dtype)) is not None:
+    if (mean := mean_scale(conv, neighbors, x.dtype)) is not None:
         row_scale = mean if row_scale is None else mean * row_scale
     out = aggregate(neighbors, x[:, None], weight, row_scale, col_scale)
     return out.squeeze(1).to(dtype)
@@ -135,14 +133,14 @@ def _gcn_norm(
     if weight is None:
         total = degree(neighbors).to(torch.promote_types(call.x.dtype, torch.float32))
     else:
-        wide = _widen(weight)
+        wide = widen(weight)
         total = aggregate(
             neighbors, wide.new_ones(graph.num_sources, 1, 1), wide[:, None]
         )
     empty = total == 0
     scale = total.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0).flatten()
-    floating = weight is not None and weight.is_floating_point()
-    return neighbors, weight, scale.to(weight.dtype if floating else call.x.dtype)  # type: ignore[union-attr]
+    like = weight if weight is not None and weight.is_floating_point() else call.x
+    return neighbors, weight, scale.to(like.dtype)
 
 
 def _last_given_loop(neighbors: Neighbors, weight: Tensor, default: Tensor) -> Tensor:
@@ -150,67 +148,3 @@ def _last_given_loop(neighbors: Neighbors, weight: Tensor, default: Tensor) -> T
     _, _, begin, end = csr.bounds
     edge = csr.id[end - 1]  # Every row has its added loop, so none is empty.
     return torch.where(end > begin, torch.cat([weight, default])[edge], default)
-
-
-def _project(
-    conv: Any, call: ConvCall, lin_src: Any, lin_dst: Any
-) -> tuple[Tensor, Tensor]:
-    shape = -1, conv.heads, conv.out_channels
-    source = _widen(lin_src(call.source)).view(shape)
-    if lin_src is lin_dst and not call.is_bipartite:
-        return source, source
-    return source, _widen(lin_dst(call.target)).view(shape)
-
-
-def _dot(x: Tensor, att: Tensor) -> Tensor:
-    """``[N, H, C]`` with ``[K, H, C]`` to ``[N, K, H]``, in one pass over ``x``."""
-    heads = att.size(1)
-    eye = torch.eye(heads, dtype=x.dtype, device=x.device)
-    blocks = (eye[:, :, None] * att.to(x.dtype)[:, None]).flatten(2).flatten(0, 1)
-    with torch.autocast(x.device.type, enabled=False):
-        return F.linear(x.flatten(1), blocks).unflatten(1, (-1, heads))
-
-
-def _edge_scores(conv: Any, call: ConvCall, neighbors: Neighbors) -> OptTensor:
-    """GAT's term for edge features, which is linear in them."""
-    attr = call.named.get("edge_attr")
-    if attr is None or conv.lin_edge is None:
-        return None
-    call.check_per_edge("edge_attr", attr)
-    columns = _widen(conv.lin_edge.weight).t().unflatten(1, (conv.heads, -1))
-    attr = attr[:, None] if attr.dim() == 1 else attr
-    scores = _widen(attr @ _dot(columns, conv.att_edge)[:, 0].to(attr.dtype))
-    graph = neighbors.graph
-    entries = graph.to_entries(scores)
-    if not conv.add_self_loops:
-        return entries
-    proper = neighbors.with_loops(added=False, given=False)
-    total = aggregate(
-        proper, scores.new_ones(graph.num_sources, conv.heads, 1), entries
-    )
-    mean = total[:, :, 0] / degree(proper).clamp(min=1)[:, None]
-    return entries.index_put((graph.by_target.bounds[0],), mean)
-
-
-def _attend(
-    conv: Any,
-    call: ConvCall,
-    neighbors: Neighbors,
-    x: Tensor,
-    alpha: Tensor,
-    dtype: torch.dtype,
-) -> Tensor:
-    alpha = F.dropout(alpha, conv.dropout, conv.training)
-    out = aggregate(neighbors, x, alpha, _mean_scale(conv, neighbors, x.dtype)).to(
-        dtype
-    )
-    out = out.flatten(1) if conv.concat else out.mean(dim=1)
-    if conv.res is not None:
-        out = out + conv.res(call.target)
-    return out if conv.bias is None else out + conv.bias
-
-
-def _mean_scale(conv: Any, neighbors: Neighbors, dtype: torch.dtype) -> OptTensor:
-    if not isinstance(conv.aggr_module, MeanAggregation):
-        return None
-    return degree(neighbors).to(dtype).clamp_(min=1).reciprocal_()
