@@ -50,12 +50,10 @@ def test_docstring(name):
     assert failed == 0 < attempted
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.rst"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_the_code_in_the_docs_runs(page):
     text = (ROOT / page).read_text()
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    indented = re.findall(r"code-block:: python\n((?:\n|   .*\n)+)", text)
-    blocks += [re.sub(r"(?m)^   ", "", block) for block in indented]
     names = {}
     exec("\n".join(blocks), names)
     assert names["loss"].isfinite()

@@ -1,0 +1,20 @@
+import torch_bls
+
+project = "torch_bls"
+author = "The torch_bls developers"
+copyright = author
+release = torch_bls.__version__
+
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.mathjax",
+    "sphinx.ext.napoleon",
+]
+html_theme = "furo"
+html_title = "torch_bls"
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 2
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+autodoc_inherit_docstrings = False
