@@ -53,7 +53,7 @@ struct Aggregation {
   const T* col_scale;  // [num_cols] or null
   const T* gate;       // [num_rows, heads, channels] or null
   T slope;
-  T* out;              // [num_rows, heads, channels]
+  T* out;  // [num_rows, heads, channels]
 };
 
 // out[ij] = target[i] . source[j] or, given `att`,
@@ -66,7 +66,7 @@ struct Scoring {
   const T* target;  // [num_rows, heads, channels]
   const T* att;     // [heads, channels] or null
   T slope;
-  T* out;           // [num_entries, heads], zeroed
+  T* out;  // [num_entries, heads], zeroed
 };
 
 // out = the softmax over each row of LeakyReLU(source[j] + target[i] + edge[ij])
@@ -79,9 +79,9 @@ struct Softmax {
   const T* target;  // [num_rows, heads] or null
   const T* edge;    // [num_entries, heads] or null
   T slope;
-  const T* alpha;   // [num_entries, heads] or null
-  const T* grad;    // as alpha
-  T* out;           // [num_entries, heads], zeroed
+  const T* alpha;  // [num_entries, heads] or null
+  const T* grad;   // as alpha
+  T* out;          // [num_entries, heads], zeroed
 };
 
 // out[i] = sum_j value[ij], or the number of kept entries without `value`.
@@ -95,10 +95,14 @@ struct RowSum {
 
 template <typename Index, typename Prob>
 void run(const Selection<Index, Prob>&);
-template <typename T> void run(const Aggregation<T>&);
-template <typename T> void run(const Scoring<T>&);
-template <typename T> void run(const Softmax<T>&);
-template <typename T> void run(const RowSum<T>&);
+template <typename T>
+void run(const Aggregation<T>&);
+template <typename T>
+void run(const Scoring<T>&);
+template <typename T>
+void run(const Softmax<T>&);
+template <typename T>
+void run(const RowSum<T>&);
 
 #define BLS_INSTANTIATE(Job)            \
   template void run(const Job<float>&); \

@@ -10,10 +10,12 @@
 
 namespace bls {
 
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] uint64_t bytes) {
+inline void prefer_huge_pages([[maybe_unused]] void* data,
+                              [[maybe_unused]] uint64_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 1 << 21;
-  const uintptr_t from = (uintptr_t(data) + kHuge - 1) & -kHuge, to = (uintptr_t(data) + bytes) & -kHuge;
+  const uintptr_t from = (uintptr_t(data) + kHuge - 1) & -kHuge,
+                  to = (uintptr_t(data) + bytes) & -kHuge;
   if (from < to) madvise(reinterpret_cast<void*>(from), to - from, MADV_HUGEPAGE);
 #endif
 }

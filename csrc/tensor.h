@@ -50,9 +50,12 @@ T* write(const Tensor& tensor) {
   return static_cast<T*>(tensor.mutable_data_ptr());
 }
 
-inline Tensor allocate(const Tensor& like, Shape shape, std::optional<ScalarType> type = {}) {
+inline Tensor allocate(const Tensor& like, Shape shape,
+                       std::optional<ScalarType> type = {}) {
   Tensor tensor = torch::stable::new_empty(like, shape, type);
-  if (tensor.is_cpu()) prefer_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
+  if (tensor.is_cpu())
+    prefer_huge_pages(tensor.mutable_data_ptr(),
+                      tensor.numel() * tensor.element_size());
   return tensor;
 }
 
@@ -69,12 +72,15 @@ Rows<Index> read_rows(const Tensor& begin, const Tensor& end, const Tensor& col,
   return {in.read<Index>("begin", begin, {num_rows}),
           in.read<Index>("end", end, {num_rows}),
           in.read<Index>("col", col, {num_entries}),
-          num_rows, num_cols, num_entries, col.get_device_index()};
+          num_rows,
+          num_cols,
+          num_entries,
+          col.get_device_index()};
 }
 
 inline Edges read_edges(const Tensor& begin, const Tensor& end, const Tensor& col,
-                 const OptTensor& slot, const OptTensor& keep,
-                 int64_t num_cols = INT32_MAX) {
+                        const OptTensor& slot, const OptTensor& keep,
+                        int64_t num_cols = INT32_MAX) {
   const Arguments in{col};
   require(num_cols <= INT32_MAX && col.numel() <= INT32_MAX,
           "too many nodes or edges for int32");
@@ -87,16 +93,20 @@ template <typename T>
 Aggregation<T> read_aggregation(const Edges& edges, const Tensor& col, const Tensor& x,
                                 int64_t num_inputs, const OptTensor& weight,
                                 const OptTensor& row_scale, const OptTensor& col_scale,
-                                const OptTensor& gate, double slope, const Tensor& out) {
+                                const OptTensor& gate, double slope,
+                                const Tensor& out) {
   const Arguments in{col};
   const int64_t heads = out.size(1), channels = out.size(2);
-  return {edges, heads, channels,
+  return {edges,
+          heads,
+          channels,
           in.read<T>("x", x, {num_inputs, heads, channels}),
           in.read<T>("weight", weight, {edges.num_entries, heads}),
           in.read<T>("row_scale", row_scale, {edges.num_rows}),
           in.read<T>("col_scale", col_scale, {edges.num_cols}),
           in.read<T>("gate", gate, {out.size(0), heads, channels}),
-          T(slope), write<T>(out)};
+          T(slope),
+          write<T>(out)};
 }
 
 // Calls body(T{}) with the one of Types that the tensor holds.

@@ -46,6 +46,20 @@ def test_selection_in_a_cuda_graph():
     )
 
 
+@pytest.mark.parametrize("inference", [False, True])
+def test_selection_never_waits_on_a_known_graph(inference):
+    with torch.inference_mode(inference):
+        args = (
+            *make_csr([3, 100, 5000, 0], 4, "cuda"),
+            torch.rand(4, device="cuda"),
+            0.5,
+        )
+        select_neighbors(*args)
+        with synchronisations() as found:
+            select_neighbors(*args)
+    assert found == []
+
+
 def test_selection_runs_on_the_current_stream():
     rowptr, col = make_csr([50] * 100, 100, "cuda")
     prob, late = torch.zeros(100, device="cuda"), torch.rand(100, device="cuda")

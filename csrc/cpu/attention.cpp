@@ -34,8 +34,10 @@ void score_batch(const Scoring<T> job, const Kept& kept) {
       }
       const auto term = [&](int g, int64_t c) {
         const V a = load<V>(source[g] + c), b = load<V>(target + c);
-        if constexpr (Additive) return leaky_relu(a + b, job.slope) * load<V>(job.att + c);
-        else return a * b;
+        if constexpr (Additive)
+          return leaky_relu(a + b, job.slope) * load<V>(job.att + c);
+        else
+          return a * b;
       };
       for (int64_t head = 0, base = 0; head < heads; ++head, base += channels) {
         V sum[kGroup];
@@ -83,11 +85,13 @@ BLS_INLINE T fold(const T* values, int from, int to, T neutral, const F& f) {
 
 // values[i] = f(values[i], per_row(row)) for each row of the batch.
 template <typename T, typename PerRow, typename F>
-BLS_INLINE void update_rows(const Kept& kept, T* values, const PerRow& per_row, const F& f) {
+BLS_INLINE void update_rows(const Kept& kept, T* values, const PerRow& per_row,
+                            const F& f) {
   using V = Vector<T>;
   // All rows are read first, and no vector is loaded across a pending store.
   T operand[Batch::kRows];
-  for (int r = 0; r < kept.num_rows; ++r) operand[r] = per_row(r, kept.offset[r], kept.offset[r + 1]);
+  for (int r = 0; r < kept.num_rows; ++r)
+    operand[r] = per_row(r, kept.offset[r], kept.offset[r + 1]);
   T* __restrict spread = values + kept.size + kSize<V>;
   for (int r = 0; r < kept.num_rows; ++r) {
     int i = kept.offset[r];
@@ -98,11 +102,14 @@ BLS_INLINE void update_rows(const Kept& kept, T* values, const PerRow& per_row, 
 }
 
 template <typename T>
-void softmax_head(const Softmax<T> job, const Kept kept, int64_t head, Scratch<T>& scratch) {
+void softmax_head(const Softmax<T> job, const Kept kept, int64_t head,
+                  Scratch<T>& scratch) {
   const int64_t heads = job.heads, size = kept.size, stride = 2 * (size + kLanes<T>);
   T* __restrict z = scratch.reserve(2 * stride);
   T* __restrict y = z + stride;
-  const auto at_slot = [&](auto* data, int i) -> auto& { return data[kept.slot[i] * heads + head]; };
+  const auto at_slot = [&](auto* data, int i) -> auto& {
+    return data[kept.slot[i] * heads + head];
+  };
   const auto sum_of = [&](const T* values) {
     return [=](int, int from, int to) { return fold(values, from, to, T(0), kAdd); };
   };
@@ -111,7 +118,9 @@ void softmax_head(const Softmax<T> job, const Kept kept, int64_t head, Scratch<T
   if (job.source)
     for (int i = 0; i < size; ++i) z[i] = job.source[kept.col[i] * heads + head];
   if (job.target)
-    update_rows(kept, z, [&](int r, int, int) { return job.target[kept.row[r] * heads + head]; }, kAdd);
+    update_rows(
+        kept, z,
+        [&](int r, int, int) { return job.target[kept.row[r] * heads + head]; }, kAdd);
   if (job.edge)
     for (int i = 0; i < size; ++i) z[i] += at_slot(job.edge, i);
 
@@ -119,10 +128,14 @@ void softmax_head(const Softmax<T> job, const Kept kept, int64_t head, Scratch<T
     for (int i = 0; i < size; ++i) y[i] = at_slot(job.alpha, i) * at_slot(job.grad, i);
     update_rows(kept, y, sum_of(y), [](T, T sum) { return sum; });
     for (int i = 0; i < size; ++i) z[i] = z[i] > 0 ? 1 : job.slope;
-    for (int i = 0; i < size; ++i) z[i] *= at_slot(job.alpha, i) * (at_slot(job.grad, i) - y[i]);
+    for (int i = 0; i < size; ++i)
+      z[i] *= at_slot(job.alpha, i) * (at_slot(job.grad, i) - y[i]);
   } else {
     for (int i = 0; i < size; ++i) z[i] *= z[i] > 0 ? 1 : job.slope;
-    update_rows(kept, z, [&](int, int from, int to) { return -fold(z, from, to, T(-INFINITY), kMax); }, kAdd);
+    update_rows(
+        kept, z,
+        [&](int, int from, int to) { return -fold(z, from, to, T(-INFINITY), kMax); },
+        kAdd);
     exponentiate(z, size);
     update_rows(kept, z, sum_of(z), [](T value, T sum) { return value / sum; });
   }
@@ -135,17 +148,21 @@ template <typename T>
 void run(const Scoring<T>& job) {
   if (job.channels == 0) return;
   with_lanes<T>(job.channels, [&]<int Lanes>(std::integral_constant<int, Lanes>) {
-    parallel_gather<T>(job.edges, job.heads * job.channels, [&](const Kept& kept, Scratch<T>&) {
-      job.att ? score_batch<true, Lanes>(job, kept) : score_batch<false, Lanes>(job, kept);
-    });
+    parallel_gather<T>(job.edges, job.heads * job.channels,
+                       [&](const Kept& kept, Scratch<T>&) {
+                         job.att ? score_batch<true, Lanes>(job, kept)
+                                 : score_batch<false, Lanes>(job, kept);
+                       });
   });
 }
 
 template <typename T>
 void run(const Softmax<T>& job) {
-  parallel_kept<T>(job.edges, 2 * job.heads, [&](const Kept& kept, Scratch<T>& scratch) {
-    for (int64_t head = 0; head < job.heads; ++head) softmax_head(job, kept, head, scratch);
-  });
+  parallel_kept<T>(job.edges, 2 * job.heads,
+                   [&](const Kept& kept, Scratch<T>& scratch) {
+                     for (int64_t head = 0; head < job.heads; ++head)
+                       softmax_head(job, kept, head, scratch);
+                   });
 }
 
 BLS_INSTANTIATE(Scoring)

@@ -36,14 +36,16 @@ uint64_t hash_block(const char* bytes, uint64_t index) {
 Tensor fingerprint(Tensor tensor) {
   require(tensor.is_contiguous(), "the tensor must be contiguous");
   const char* bytes = static_cast<const char*>(tensor.const_data_ptr());
-  const int64_t size = tensor.numel() * tensor.element_size(), blocks = size / kBlockBytes;
+  const int64_t size = tensor.numel() * tensor.element_size(),
+                blocks = size / kBlockBytes;
   char rest[kBlockBytes] = {};
   std::copy(bytes + blocks * kBlockBytes, bytes + size, rest);
   std::atomic<uint64_t> total{hash_block(rest, blocks)};
   parallel_tasks((blocks + kBlocksPerTask - 1) / kBlocksPerTask, [&] {
     return [&](int64_t task) {
       uint64_t sum = 0;
-      for (int64_t i = task * kBlocksPerTask; i < std::min(blocks, (task + 1) * kBlocksPerTask); ++i)
+      for (int64_t i = task * kBlocksPerTask;
+           i < std::min(blocks, (task + 1) * kBlocksPerTask); ++i)
         sum += hash_block(bytes + i * kBlockBytes, i);
       total += sum;
     };
@@ -55,6 +57,8 @@ Tensor fingerprint(Tensor tensor) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(torch_bls, CPU, m) { m.impl("fingerprint", TORCH_BOX(&fingerprint)); }
+STABLE_TORCH_LIBRARY_IMPL(torch_bls, CPU, m) {
+  m.impl("fingerprint", TORCH_BOX(&fingerprint));
+}
 
 }  // namespace bls

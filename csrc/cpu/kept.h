@@ -43,16 +43,20 @@ class Packer {
       int64_t i = edges.begin[row];
       do {
         V kept = lane < int32_t(end - i);
-        if (keep) kept &= read(reinterpret_cast<const uint8_t*>(keep), i, edges.num_entries) > 0;
+        if (keep)
+          kept &=
+              read(reinterpret_cast<const uint8_t*>(keep), i, edges.num_entries) > 0;
         const V cols = read(edges.col, i, edges.num_entries);
         largest = kMax(largest, Unsigned(cols & kept));
         compress(col + count, cols, kept);
-        const V slots = edges.slot ? read(edges.slot, i, edges.num_entries) : lane + int32_t(i);
+        const V slots =
+            edges.slot ? read(edges.slot, i, edges.num_entries) : lane + int32_t(i);
         count += compress(slot + count, slots, kept);
       } while ((i += kWidth) < end);
     }
     offset_[num_rows] = count;
-    require(count == 0 || reduce(largest, kMax) < edges.num_cols, "a column index is out of range");
+    require(count == 0 || reduce(largest, kMax) < edges.num_cols,
+            "a column index is out of range");
     if (edges.slot) count = filter_by_slot(num_rows, col, slot);
     std::fill_n(col + count, Kept::kLookAhead, 0);
     return {num_rows, count, row_, offset_, col, slot};
@@ -96,7 +100,8 @@ class Packer {
 template <typename T, typename Body>
 void parallel_kept(const Edges& edges, int64_t cost, const Body& body) {
   parallel_batches(edges, cost, [&] {
-    return [&, pack = Packer(edges), scratch = Scratch<T>()](const Batch& batch) mutable {
+    return [&, pack = Packer(edges),
+            scratch = Scratch<T>()](const Batch& batch) mutable {
       const auto row_at = [first = batch.first](int r) { return first + r; };
       body(pack(batch.last - batch.first, batch.stop - batch.start, row_at), scratch);
     };
@@ -110,12 +115,14 @@ BLS_INLINE void prefetch(const T* from, int64_t size) {
 
 // to[i] = from[index[i]], for rows of `width` elements.
 template <typename T>
-void gather_rows(const T* from, const int32_t* index, int size, int64_t width, T* __restrict to) {
+void gather_rows(const T* from, const int32_t* index, int size, int64_t width,
+                 T* __restrict to) {
   if (width == 1)
     for (int i = 0; i < size; ++i) to[i] = from[index[i]];
   else
     for (int i = 0; i < size; ++i)
-      for (int64_t j = 0; j < width; ++j) to[i * width + j] = from[index[i] * width + j];
+      for (int64_t j = 0; j < width; ++j)
+        to[i * width + j] = from[index[i] * width + j];
 }
 
 }  // namespace bls

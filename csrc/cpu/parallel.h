@@ -93,14 +93,15 @@ void parallel_batches(const Rows<Index>& rows, int64_t cost,
       for (int64_t first = first_row(task), last; first < limit; first = last) {
         const int64_t start = start_of(first);
         require(0 <= start && start <= rows.num_entries, kBroken);
-        last = bisect(first + 1, std::min(limit, first + Batch::kRows), [&](int64_t row) {
-          return start_of(row + 1) <= start + Batch::kEntries;
-        });
+        last = bisect(
+            first + 1, std::min(limit, first + Batch::kRows),
+            [&](int64_t row) { return start_of(row + 1) <= start + Batch::kEntries; });
         const int64_t stop = start_of(last);
         int broken = (rows.begin[last - 1] > rows.end[last - 1]) |
                      (rows.end[last - 1] > stop) | (stop > rows.num_entries);
         for (int64_t row = first; row < last - 1; ++row)
-          broken |= (rows.begin[row] > rows.end[row]) | (rows.end[row] > rows.begin[row + 1]);
+          broken |=
+              (rows.begin[row] > rows.end[row]) | (rows.end[row] > rows.begin[row + 1]);
         require(!broken, kBroken);
         worker(Batch{first, last, start, stop});
       }

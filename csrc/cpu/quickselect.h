@@ -31,7 +31,8 @@ BLS_INLINE Threshold<Key> quickselect(Key* keys, int64_t n, int64_t k, Key* spar
     random = random * 6364136223846793005u + 1442695040888963407u;
     const int64_t stride = n > kWidth ? n / kWidth : 1;
     const int64_t offset = (random >> 33) * stride >> 31;
-    const V pivots = generate<V>([&](int lane) { return keys[lane * stride + offset]; });
+    const V pivots =
+        generate<V>([&](int lane) { return keys[lane * stride + offset]; });
 
     V count = {};  // of the keys that do not exceed each pivot
     for (int64_t i = 0; i < n; i += 4)

@@ -65,8 +65,8 @@ class Selector {
     require(size < INT32_MAX - kBytes, "a node has 2^31 or more neighbours");
     const Index* __restrict from = job_.rows.col + batch.start;
     uint32_t* __restrict col = col_.reserve(size);
-    const Unsigned last = std::min<int64_t>(job_.rows.num_cols - 1,
-                                            std::numeric_limits<Index>::max());
+    const Unsigned last =
+        std::min<int64_t>(job_.rows.num_cols - 1, std::numeric_limits<Index>::max());
     Unsigned signs = 0;
     for (int64_t i = 0; i < size; ++i) {
       col[i] = from[i];
@@ -74,7 +74,8 @@ class Selector {
     }
     require(Index(signs) >= 0, "a column index is out of range");
     std::fill_n(col + size, kLookAhead + 16, 0);
-    for (int i = 0; i < kLookAhead; ++i) __builtin_prefetch(job_.source + col[i] * job_.classes);
+    for (int i = 0; i < kLookAhead; ++i)
+      __builtin_prefetch(job_.source + col[i] * job_.classes);
     return col;
   }
 
@@ -83,9 +84,12 @@ class Selector {
                                                  int64_t classes, const uint32_t* col) {
     using Reals = Vector<Real, Lanes>;
     using Keys = Vector<Key, Lanes>;
-    const auto magnitude = [](Reals value) { return Keys(value) & Distance<Prob>::kMax; };
+    const auto magnitude = [](Reals value) {
+      return Keys(value) & Distance<Prob>::kMax;
+    };
     const auto term = [&](int64_t c) {
-      const Reals other = generate<Reals>([&](int lane) { return source[col[lane] * classes + c]; });
+      const Reals other =
+          generate<Reals>([&](int lane) { return source[col[lane] * classes + c]; });
       return magnitude(other - Real(target[c]));
     };
     Keys sum = term(0);
@@ -96,18 +100,23 @@ class Selector {
   // Calls body(classes), with a constant in the usual cases.
   template <typename Body>
   BLS_INLINE void with_classes(const Body& body) const {
-    if (job_.classes == 1) body(std::integral_constant<int64_t, 1>{});
-    else if (job_.classes == 2) body(std::integral_constant<int64_t, 2>{});
-    else body(job_.classes);
+    if (job_.classes == 1)
+      body(std::integral_constant<int64_t, 1>{});
+    else if (job_.classes == 2)
+      body(std::integral_constant<int64_t, 2>{});
+    else
+      body(job_.classes);
   }
 
-  BLS_INLINE void select_tiny(int64_t row, const uint32_t* col, int degree, uint8_t* keep) {
+  BLS_INLINE void select_tiny(int64_t row, const uint32_t* col, int degree,
+                              uint8_t* keep) {
     using Keys = Vector<Key, kTiny>;
     const Keys lane = iota<Keys>(), beyond = lane >= degree;
     Keys keys;
     with_classes([&](auto classes) {
 #pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) __builtin_prefetch(job_.source + col[kLookAhead + i] * classes);
+      for (int i = 0; i < 8; ++i)
+        __builtin_prefetch(job_.source + col[kLookAhead + i] * classes);
       keys = distances<kTiny>(job_.source, job_.target + row * classes, classes, col);
     });
     keys = kMax(keys, beyond & Distance<Prob>::kNaN);
@@ -123,9 +132,11 @@ class Selector {
     Key* keys = keys_.reserve(degree);
     with_classes([&, source = job_.source, target = job_.target](auto classes) {
       for (int64_t i = 0; i < degree; i += kWidth)
-        store(keys + i, distances<kWidth>(source, target + row * classes, classes, col + i));
+        store(keys + i,
+              distances<kWidth>(source, target + row * classes, classes, col + i));
     });
-    const auto threshold = quickselect(keys, degree, quota(degree), spare_.reserve(degree));
+    const auto threshold =
+        quickselect(keys, degree, quota(degree), spare_.reserve(degree));
 
     std::fill_n(keys + degree, kBytes, -1);
     const int64_t last_tie = find_last_tie(keys, threshold, degree);
@@ -133,7 +144,8 @@ class Selector {
     write_mask(keys, last_tie + 1, degree, threshold.key - 1, keep);
   }
 
-  static int64_t find_last_tie(const Key* keys, Threshold<Key> threshold, int64_t degree) {
+  static int64_t find_last_tie(const Key* keys, Threshold<Key> threshold,
+                               int64_t degree) {
     if (threshold.ties == Threshold<Key>::kAllTies) return degree - 1;
     for (int64_t i = 0, left = threshold.ties;; i += kWidth) {
       unsigned ties = bitmask(load<Vector<Key>>(keys + i) == threshold.key);
@@ -146,8 +158,8 @@ class Selector {
     }
   }
 
-  static BLS_INLINE void write_mask(const Key* __restrict keys, int64_t from, int64_t to,
-                                    Key limit, uint8_t* __restrict keep) {
+  static BLS_INLINE void write_mask(const Key* __restrict keys, int64_t from,
+                                    int64_t to, Key limit, uint8_t* __restrict keep) {
     for (int64_t i = from; i < to; i += kBytes)
       for (int j = 0; j < kBytes; ++j) keep[i + j] = keys[i + j] <= limit;
   }

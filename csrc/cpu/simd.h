@@ -110,8 +110,9 @@ BLS_INLINE Vector<uint8_t, kSize<V>> to_bytes(V condition) {
   using Bytes = Vector<uint8_t, kSize<V>>;
 #if defined(__AVX2__) && !defined(__AVX512F__)
   if constexpr (kSize<V> == 8) {
-    const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(condition)),
-                                          _mm256_extracti128_si256(__m256i(condition), 1));
+    const __m128i words =
+        _mm_packs_epi32(_mm256_castsi256_si128(__m256i(condition)),
+                        _mm256_extracti128_si256(__m256i(condition), 1));
     return Bytes(_mm_cvtsi128_si64(_mm_packs_epi16(words, words)) & 0x0101010101010101);
   }
 #endif
@@ -144,8 +145,8 @@ BLS_INLINE int compress(Element<V>* to, V value, V condition) {
   return __builtin_popcount(bits);
 #elif defined(__AVX2__)
   const unsigned bits = _mm256_movemask_ps(__m256(condition));
-  const __m256i order = _mm256_cvtepu8_epi32(
-      _mm_cvtsi64_si128(load<int64_t>(kSetBits.positions[bits])));
+  const __m256i order =
+      _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kSetBits.positions[bits])));
   store(to, _mm256_permutevar8x32_epi32(__m256i(value), order));
   return __builtin_popcount(bits) / (sizeof(*to) / 4);
 #else

@@ -40,7 +40,9 @@ struct TileShape : Tile {
   static constexpr Kind kKind = Of;
   static constexpr int kLanes = Lanes, kCount = Vectors;
 
-  BLS_INLINE int64_t offset(int v) const { return Of == Kind::kRun ? offsets[0] + v * Lanes : offsets[v]; }
+  BLS_INLINE int64_t offset(int v) const {
+    return Of == Kind::kRun ? offsets[0] + v * Lanes : offsets[v];
+  }
   BLS_INLINE int64_t head_of(int v) const { return head[Of == Kind::kRun ? 0 : v]; }
 };
 
@@ -48,12 +50,17 @@ struct TileShape : Tile {
 template <int Lanes, int Vectors = Tile::kVectors, typename Body>
 void with_shape(const Tile& tile, bool gated, const Body& body) {
   if constexpr (Vectors > 1)
-    if (tile.padded_size() < Vectors) return with_shape<Lanes, Vectors / 2>(tile, gated, body);
-  const bool is_run = tile.head[0] == tile.head[Vectors - 1] &&
-                      tile.offsets[Vectors - 1] == tile.offsets[0] + (Vectors - 1) * Lanes;
-  if (gated) body(TileShape<Kind::kGated, Lanes, Vectors>{tile});
-  else if (is_run) body(TileShape<Kind::kRun, Lanes, Vectors>{tile});
-  else body(TileShape<Kind::kAny, Lanes, Vectors>{tile});
+    if (tile.padded_size() < Vectors)
+      return with_shape<Lanes, Vectors / 2>(tile, gated, body);
+  const bool is_run =
+      tile.head[0] == tile.head[Vectors - 1] &&
+      tile.offsets[Vectors - 1] == tile.offsets[0] + (Vectors - 1) * Lanes;
+  if (gated)
+    body(TileShape<Kind::kGated, Lanes, Vectors>{tile});
+  else if (is_run)
+    body(TileShape<Kind::kRun, Lanes, Vectors>{tile});
+  else
+    body(TileShape<Kind::kAny, Lanes, Vectors>{tile});
 }
 
 template <typename V, typename T>
@@ -63,7 +70,8 @@ BLS_INLINE V leaky_slope(V z, T slope) {
 
 // weight[slot] * col_scale[col] of each kept entry and head.
 template <typename T>
-const T* gather_weights(const Aggregation<T>& job, const Kept& kept, Scratch<T>& scratch) {
+const T* gather_weights(const Aggregation<T>& job, const Kept& kept,
+                        Scratch<T>& scratch) {
   const int64_t heads = job.heads;
   T* __restrict weight = scratch.reserve(kept.size * heads);
   if (job.weight)
@@ -72,7 +80,8 @@ const T* gather_weights(const Aggregation<T>& job, const Kept& kept, Scratch<T>&
     std::fill_n(weight, kept.size * heads, 1);
   if (job.col_scale)
     for (int64_t head = 0; head < heads; ++head)
-      for (int i = 0; i < kept.size; ++i) weight[i * heads + head] *= job.col_scale[kept.col[i]];
+      for (int i = 0; i < kept.size; ++i)
+        weight[i * heads + head] *= job.col_scale[kept.col[i]];
   return weight;
 }
 

@@ -4,7 +4,8 @@
 namespace bls {
 
 template <typename Team, typename T, int Size>
-__device__ void process(Team, const Packed<Aggregation<T>, Size>& job, int64_t row, Span span) {
+__device__ void process(Team, const Packed<Aggregation<T>, Size>& job, int64_t row,
+                        Span span) {
   using P = Pack<T, Size>;
   constexpr int kUnroll = 4;
   const int64_t width = job.heads * job.channels;
@@ -15,12 +16,14 @@ __device__ void process(Team, const Packed<Aggregation<T>, Size>& job, int64_t r
     const int64_t head = job.heads > 1 ? c / job.channels : 0;
     P sum = {}, gate = {};
     if (job.gate && c < width) gate = P::load(job.gate + row * width + c);
-    for (int64_t first = Team::rank() / lanes; first < span.size && c < width; first += kUnroll * stride) {
+    for (int64_t first = Team::rank() / lanes; first < span.size && c < width;
+         first += kUnroll * stride) {
       Entry entry[kUnroll];
       P value[kUnroll] = {};
       T weight[kUnroll] = {};
 #pragma unroll
-      for (int i = 0; i < kUnroll; ++i) entry[i] = entry_of(job.edges, span, first + i * stride);
+      for (int i = 0; i < kUnroll; ++i)
+        entry[i] = entry_of(job.edges, span, first + i * stride);
 #pragma unroll
       for (int i = 0; i < kUnroll; ++i) {
         if (!entry[i].kept) continue;
@@ -32,7 +35,9 @@ __device__ void process(Team, const Packed<Aggregation<T>, Size>& job, int64_t r
       for (int i = 0; i < kUnroll; ++i)
 #pragma unroll
         for (int j = 0; j < Size; ++j)
-          sum[j] += weight[i] * (!job.gate ? value[i][j] : value[i][j] + gate[j] > 0 ? 1 : job.slope);
+          sum[j] += weight[i] * (!job.gate                   ? value[i][j]
+                                 : value[i][j] + gate[j] > 0 ? 1
+                                                             : job.slope);
     }
     const T scale = job.row_scale ? job.row_scale[row] : 1;
 #pragma unroll

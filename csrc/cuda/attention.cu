@@ -12,7 +12,8 @@ __device__ T leaky_relu(T value, T slope) {
 
 // A thread for each head of each edge: no reduction across lanes.
 template <typename Team, typename T, int Size>
-__device__ void process(Team, const Packed<Scoring<T>, Size>& job, int64_t row, Span span) {
+__device__ void process(Team, const Packed<Scoring<T>, Size>& job, int64_t row,
+                        Span span) {
   using P = Pack<T, Size>;
   const int lanes = lanes_for(job.heads);
   for (int64_t i = Team::rank() / lanes; i < span.size; i += Team::kSize / lanes) {
@@ -45,7 +46,8 @@ __device__ void process(Team, const Softmax<T>& job, int64_t row, Span span) {
     const int64_t head = tile + Team::rank() % lanes;
     // Calls visit(position in the per-edge arrays, score before LeakyReLU).
     const auto each_edge = [&](auto visit) {
-      for (int64_t i = Team::rank() / lanes; i < span.size && head < job.heads; i += Team::kSize / lanes) {
+      for (int64_t i = Team::rank() / lanes; i < span.size && head < job.heads;
+           i += Team::kSize / lanes) {
         const Entry entry = entry_of(job.edges, span, i);
         if (!entry.kept) continue;
         const int64_t at = entry.slot * job.heads + head;
@@ -67,7 +69,9 @@ __device__ void process(Team, const Softmax<T>& job, int64_t row, Span span) {
       top = Team::reduce(top, Max{}, lanes);
       each_edge([&](int64_t, T z) { sum += exp(leaky_relu(z, job.slope) - top); });
       sum = Team::reduce(sum, Add{}, lanes);
-      each_edge([&](int64_t at, T z) { job.out[at] = exp(leaky_relu(z, job.slope) - top) / sum; });
+      each_edge([&](int64_t at, T z) {
+        job.out[at] = exp(leaky_relu(z, job.slope) - top) / sum;
+      });
     }
   }
 }

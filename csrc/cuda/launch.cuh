@@ -26,12 +26,14 @@ class Launcher {
 
   // One block of kThreads for every `rows_per_block` rows.
   template <typename... Args>
-  void operator()(void (*kernel)(Args...), int64_t rows, int rows_per_block, Args... args) const {
+  void operator()(void (*kernel)(Args...), int64_t rows, int rows_per_block,
+                  Args... args) const {
     const int64_t blocks = (rows + rows_per_block - 1) / rows_per_block;
     require(blocks <= INT32_MAX, "too many rows for one launch");
     void* pointers[] = {&args...};
     if (blocks)
-      check(cudaLaunchKernel(kernel, dim3(blocks), dim3(kThreads), pointers, 0, cudaStream_t(stream_)));
+      check(cudaLaunchKernel(kernel, dim3(blocks), dim3(kThreads), pointers, 0,
+                             cudaStream_t(stream_)));
   }
 
  private:

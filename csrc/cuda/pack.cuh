@@ -9,7 +9,9 @@ template <typename T, int Size>
 struct alignas(Size * sizeof(T)) Pack {
   T values[Size];
 
-  __device__ static Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
+  __device__ static Pack load(const T* from) {
+    return *reinterpret_cast<const Pack*>(from);
+  }
   __device__ void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
   __device__ T& operator[](int i) { return values[i]; }
 };

@@ -39,11 +39,15 @@ __device__ inline Entry entry_of(const Edges& edges, Span span, int64_t i) {
 
 struct Add {
   template <typename T>
-  __device__ T operator()(T a, T b) const { return a + b; }
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
 };
 struct Max {
   template <typename T>
-  __device__ T operator()(T a, T b) const { return a > b ? a : b; }
+  __device__ T operator()(T a, T b) const {
+    return a > b ? a : b;
+  }
 };
 
 // reduce() folds, in a fixed order, the values of all threads of the team whose
@@ -70,7 +74,8 @@ struct Block {
     partial[rank()] = Warp::reduce(value, f, period);
     __syncthreads();
     value = partial[Warp::rank()];
-    for (int warp = 1; warp < kWarps; ++warp) value = f(value, partial[warp * kWarpSize + Warp::rank()]);
+    for (int warp = 1; warp < kWarps; ++warp)
+      value = f(value, partial[warp * kWarpSize + Warp::rank()]);
     __syncthreads();
     return value;
   }
@@ -82,7 +87,8 @@ constexpr int kLongestWarpRow = 1024;
 // whole block for a hub.
 template <typename Job>
 __global__ void __launch_bounds__(kThreads, 1) for_each_row(const Job job) {
-  const int64_t first = int64_t(blockIdx.x) * kWarps, own = first + threadIdx.x / kWarpSize;
+  const int64_t first = int64_t(blockIdx.x) * kWarps,
+                own = first + threadIdx.x / kWarpSize;
   const Span span = span_of(job.edges, own);
   const bool is_hub = span.size > kLongestWarpRow;
   const bool has_hub = __syncthreads_or(is_hub);

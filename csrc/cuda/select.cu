@@ -40,7 +40,9 @@ struct Row {
     Real sum[Count] = {};
 #pragma unroll
     for (int i = 0; i < Count; ++i)
-      col[i] = first + i * stride < span.size ? job.rows.col[span.begin + first + i * stride] : -1;
+      col[i] = first + i * stride < span.size
+                   ? job.rows.col[span.begin + first + i * stride]
+                   : -1;
 #pragma unroll 1
     for (int64_t c = 0; c < job.classes; ++c) {
       const Real own = job.target[index * job.classes + c];
@@ -75,7 +77,8 @@ __device__ void select_by_thread(const R& row) {
   for (int i = 0; i < kLongestThreadRow; ++i) {
     int rank = 0;
 #pragma unroll
-    for (int j = 0; j < kLongestThreadRow; ++j) rank += j < i ? keys[j] <= keys[i] : keys[j] < keys[i];
+    for (int j = 0; j < kLongestThreadRow; ++j)
+      rank += j < i ? keys[j] <= keys[i] : keys[j] < keys[i];
     row.write(i, rank < quota);
   }
 }
@@ -98,14 +101,17 @@ __device__ void select_by_warp(const R& row, typename R::Key* keys) {
   for (Key bit = Key(1) << (8 * sizeof(Key) - 2); bit && below < quota; bit >>= 1) {
     int count = 0;
 #pragma unroll 4
-    for (int i = Warp::rank(); i < size; i += kWarpSize) count += keys[i] < (threshold | bit);
+    for (int i = Warp::rank(); i < size; i += kWarpSize)
+      count += keys[i] < (threshold | bit);
     count = Warp::reduce(count, Add{});
     if (count <= quota) threshold |= bit, below = count;
   }
 
-  for (int i = Warp::rank(), ties = quota - below; i - Warp::rank() < size; i += kWarpSize) {
+  for (int i = Warp::rank(), ties = quota - below; i - Warp::rank() < size;
+       i += kWarpSize) {
     const unsigned tied = __ballot_sync(kAllLanes, keys[i] == threshold);
-    row.write(i, keys[i] < threshold || (keys[i] == threshold && lanes_before(tied) < ties));
+    row.write(
+        i, keys[i] < threshold || (keys[i] == threshold && lanes_before(tied) < ties));
     ties -= __popc(tied);
   }
 }
@@ -148,7 +154,8 @@ __device__ void select_by_block(const R& row) {
   }
 
   const int own_warp = threadIdx.x / kWarpSize;
-  for (int64_t first = threadIdx.x; first - threadIdx.x < row.span.size; first += kStep) {
+  for (int64_t first = threadIdx.x; first - threadIdx.x < row.span.size;
+       first += kStep) {
     row.read(first, kThreads, keys);
     unsigned tied[kUnroll];
 #pragma unroll
@@ -165,7 +172,8 @@ __device__ void select_by_block(const R& row) {
         earlier += warp < own_warp ? count : 0;
         all += count;
       }
-      row.write(first + i * kThreads, keys[i] < threshold || (keys[i] == threshold && earlier < ties));
+      row.write(first + i * kThreads,
+                keys[i] < threshold || (keys[i] == threshold && earlier < ties));
       ties -= all;
     }
     __syncthreads();  // The counts have been read.
@@ -182,7 +190,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   // Each warp takes an equal share of the block's rows, one to a lane.
   const int warp = threadIdx.x / kWarpSize, rows_per_warp = rows_per_block / kWarps;
   const auto row_at = [&](int owner, int lane) {
-    const int64_t index = int64_t(blockIdx.x) * rows_per_block + owner * rows_per_warp + lane;
+    const int64_t index =
+        int64_t(blockIdx.x) * rows_per_block + owner * rows_per_warp + lane;
     return R{job, index, lane < rows_per_warp ? span_of(job.rows, index) : Span{0, 0}};
   };
 
@@ -211,9 +220,11 @@ void run(const Selection<Index, Prob>& job) {
   launch.fill(job.keep, rows.num_entries);
   // A row to a thread on sparse graphs, down to a row to a warp on dense ones.
   int rows_per_block = kThreads;
-  while (rows_per_block > kWarps && rows.num_entries * rows_per_block > rows.num_rows * 2048)
+  while (rows_per_block > kWarps &&
+         rows.num_entries * rows_per_block > rows.num_rows * 2048)
     rows_per_block /= 2;
-  launch(select_kernel<Index, Prob>, rows.num_rows, rows_per_block, job, rows_per_block);
+  launch(select_kernel<Index, Prob>, rows.num_rows, rows_per_block, job,
+         rows_per_block);
 }
 
 BLS_INSTANTIATE_SELECTION(int32_t)

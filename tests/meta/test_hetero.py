@@ -83,19 +83,31 @@ def test_every_side_of_every_layer_is_trained(device, graph, labels, name, rule)
             )
 
 
-def test_an_unlabelled_side_learns_from_its_labelled_neighbours(device, graph, labels):
+@pytest.mark.parametrize("types", [("account", "device"), None])
+def test_an_unlabelled_side_learns_from_its_neighbours(device, graph, labels, types):
     (x, edges), (y, mask) = graph, labels
     pair, edge_index = (
         (x["account"], x["device_id"]),
         edges["account", "to", "device_id"],
     )
-    layer = BLSConv(SAGEConv((3, 4), 2), node_types=("account", "device"))
+    layer = BLSConv(SAGEConv((3, 4), 2), node_types=types)
     activate(layer.to(device))(pair, edge_index)
     own, other = (z[:, 0] for z in layer.classifier(pair))
     account, used = edge_index[:, mask[edge_index[0]]]
     wanted = F.binary_cross_entropy_with_logits(own[mask], y[mask].float())
     wanted += F.binary_cross_entropy_with_logits(other[used], y[account].float())
-    assert_close(pseudo_loss(layer, y, mask, node_type="account"), wanted)
+    assert_close(pseudo_loss(layer, y, mask, node_type=types and "account"), wanted)
+
+
+def test_two_sides_of_one_kind_or_of_no_known_kind(device, graph, labels):
+    (x, edges), (y, mask) = (graph[0]["account"], graph[1]), labels
+    layer = activate(BLSConv(SAGEConv(3, 2)).to(device))
+    layer((x, x[:12]), edges["account", "to", "device_id"])
+    pseudo_loss(layer, y, mask)
+    assert not layer.joins_types
+    layer((x, -x), edges["account", "to", "account"])
+    with pytest.raises(ValueError, match="Cannot tell which side"):
+        pseudo_loss(layer, y, mask)
 
 
 def test_featureless_devices_are_told_apart_by_their_accounts(device):

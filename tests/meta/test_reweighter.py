@@ -282,7 +282,7 @@ def test_validation_between_the_pass_and_its_loss(device, data):
 
 
 def test_misuse_is_named(device, data):
-    model = Net(Linear(8, 2)).to(device)
+    model = activate(Net(Linear(8, 2)).to(device))
     logits = model(data.x, data.edge_index)
     reweighter = MetaReweighter(model)
     with pytest.raises(RuntimeError, match="before the forward pass"):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..nn import BLSConv
+from ..nn.pseudo_labels import PseudoLabels
 from ..ops.aggregate import spread
 from ..ops.graph import Graph, Neighbors
 
@@ -23,14 +24,32 @@ def edge_type_of(key: str) -> list[str] | None:
     return [as_key(part) for part in parts] if len(parts) >= 3 else None
 
 
-def node_types_of(path: str, layer: BLSConv) -> tuple[str, str] | None:
-    """The types of the nodes that send and that receive a layer's messages."""
+def node_types_of(
+    path: str, layer: BLSConv, labels: PseudoLabels, own: str, num_labelled: int
+) -> tuple[str, str]:
+    """The types of the nodes that send and that receive a layer's messages.
+
+    ``own`` is the labelled type, or empty if the user has named none.
+    """
     names = (edge_type_of(key) for key in reversed(path.split(".")))
     ends = layer.node_types or next((name for name in names if name), None)
-    if ends is None:
-        return None
-    pair = as_key(ends[0]), as_key(ends[-1])
-    return (pair[1], pair[0]) if layer.flow == "target_to_source" else pair
+    if ends is not None:
+        pair = as_key(ends[0]), as_key(ends[-1])
+        if not own and pair[0] != pair[1]:
+            raise ValueError(
+                f"'{path}' joins two node types: pass the labelled 'node_type'"
+            )
+        if own:
+            return (pair[1], pair[0]) if layer.flow == "target_to_source" else pair
+    if labels.graph is None or labels.nested:
+        return own, own
+    sources, targets = labels.graph.num_sources, labels.graph.num_targets
+    if (sources == num_labelled) == (targets == num_labelled):
+        raise ValueError(
+            f"Cannot tell which side of '{path or layer}' the {num_labelled} labels "
+            "belong to. Give this BLSConv its `node_types`, and pass `node_type`."
+        )
+    return (own, f"#{targets}") if sources == num_labelled else (f"#{sources}", own)
 
 
 def fit_rows(values: Tensor, size: int) -> Tensor:

@@ -19,6 +19,7 @@ class Nodes(NamedTuple):
     num_rows: int  # that a per-node tensor needs to cover them
     num_classes: int
     has_benign: bool
+    num_nodes: int  # that `y` covered
 
 
 def as_index(name: str, nodes: Tensor, num_nodes: int) -> Tensor:
@@ -66,7 +67,9 @@ def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> N
         last, low, high = -1, -1, -1
         if len(ids):
             last, low, high = torch.stack([ids.max(), *labels.aminmax()]).tolist()
-        return Nodes(ids, labels, position, len(index), last + 1, high + 1, low == 0)
+        return Nodes(
+            ids, labels, position, len(index), last + 1, high + 1, low == 0, len(y)
+        )
 
     return derive(("labelled", limit), (nodes, y), compute)
 

@@ -14,10 +14,8 @@ from .hetero import as_key, fit_rows, node_types_of, spread_labels
 from .losses import cross_entropy
 from .nodes import Nodes, labelled
 
-_PATIENCE = 3  # steps in which a classifier stands still before the user is told
-
 Layers = Sequence[tuple[str, BLSConv]]
-Call = tuple[BLSConv, tuple[str, str] | None, PseudoLabels]
+Call = tuple[BLSConv, tuple[str, str], PseudoLabels]
 
 
 def pseudo_loss(
@@ -70,50 +68,38 @@ def find_layers(model: Module) -> Layers:
 def supervise(
     layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | None
 ) -> Tensor:
-    calls = _take_calls(layers, node_type)
-    own = None if node_type is None else as_key(node_type)
-    mass = {} if own is None else _borrowed_labels(calls, nodes, weight, own)
+    own = as_key(node_type or "")
+    calls = _take_calls(layers, own, nodes.num_nodes)
+    mass = _borrowed_labels(calls, nodes, weight, own)
+    # A layer that no label reaches goes on keeping every edge.
+    calls = [call for call in calls if set(call[1]) <= {own, *mass}]
+    types_of = {layer: types for layer, types, _ in calls}
     # A classifier that serves several relations still counts once.
-    sharing = Counter(layer.classifier for layer in {call[0] for call in calls})
+    sharing = Counter(layer.classifier for layer in types_of)
 
-    losses, supervised = [], {}
+    losses = []
     for layer, types, labels in calls:
-        sides = list(
-            zip((labels.source, labels.target), types or (own, own), strict=True)
-        )
-        if any(kind != own and kind not in mass for _, kind in sides):
-            continue  # No label reaches it, so it goes on keeping every edge.
-        for logits, kind in sides:
+        for logits, kind in zip((labels.source, labels.target), types, strict=True):
             if logits is None:
                 continue
             if kind == own:
                 loss = _labelled_loss(logits, nodes, weight)
             else:
-                loss = _soft_loss(logits, mass[str(kind)])
+                loss = _soft_loss(logits, mass[kind])
             losses.append(loss / sharing[layer.classifier])
-        supervised[layer] = types is not None and types[0] != types[1]
     if torch.is_grad_enabled() and len(nodes.ids):
-        for layer, joins_types in supervised.items():
-            _switch_on(layer, joins_types)
+        for layer, (source, target) in types_of.items():
+            layer._supervision.switch_on(layer, joins_types=source != target)
     return torch.stack(losses).sum() if losses else weight.new_zeros(())
 
 
-def _take_calls(layers: Layers, node_type: str | None) -> list[Call]:
+def _take_calls(layers: Layers, own: str, num_labelled: int) -> list[Call]:
     again = not any(layer._supervision.is_waiting() for _, layer in layers)
-    calls = []
-    for path, layer in layers:
-        types = node_types_of(path, layer)
-        if node_type is None and types is not None and types[0] != types[1]:
-            raise ValueError(
-                f"'{path}' joins two node types: pass the labelled 'node_type'"
-            )
-        for labels in layer._supervision.take(layer.training, again):
-            if node_type is not None and types is None and labels.graph is not None:
-                raise ValueError(
-                    f"The node types of '{path}' are unknown. Use to_hetero or "
-                    "HeteroConv, or give this BLSConv its `node_types`."
-                )
-            calls.append((layer, None if node_type is None else types, labels))
+    calls = [
+        (layer, node_types_of(path, layer, labels, own, num_labelled), labels)
+        for path, layer in layers
+        for labels in layer._supervision.take(layer.training, again)
+    ]
     if not calls and not any(layer._supervision.featureless for _, layer in layers):
         raise RuntimeError("No BLSConv has run with gradients. Call the model first.")
     return calls
@@ -134,14 +120,14 @@ def _labelled_loss(logits: Tensor, nodes: Nodes, weight: Tensor) -> Tensor:
 def _borrowed_labels(
     calls: list[Call], nodes: Nodes, weight: Tensor, own: str
 ) -> dict[str, Tensor]:
-    known = {kind for _, types, _ in calls for kind in types or (own,)}
-    if calls and own not in known:
+    known = {kind for _, types, _ in calls for kind in types}
+    if known <= {own}:
+        return {}
+    if own not in known:
         raise ValueError(f"No BLSConv touches '{own}' nodes, only {sorted(known)}")
     mass = torch.zeros(nodes.num_rows, max(nodes.num_classes, 2), device=weight.device)
     mass.index_put_((nodes.ids, nodes.y), weight.float(), accumulate=True)
-    links = [
-        (*types, p.graph) for _, types, p in calls if types and p.graph is not None
-    ]
+    links = [(*types, p.graph) for _, types, p in calls if p.graph is not None]
     return spread_labels({own: mass}, links)
 
 
@@ -152,28 +138,3 @@ def _soft_loss(logits: Tensor, mass: Tensor) -> Tensor:
     if logits.size(1) == 2:
         mass = torch.stack([mass[:, 0], mass[:, 1:].sum(dim=1)], dim=1)
     return -(mass * logits.log_softmax(dim=1)[:, : mass.size(1)]).sum()
-
-
-def _switch_on(layer: BLSConv, joins_types: bool) -> None:
-    state = layer._supervision
-    state.was_active = layer.supervised.clone()
-    layer.supervised.fill_(True)
-    if joins_types:
-        layer.joins_types.fill_(True)
-
-    # An optimizer moves the version counters of the parameters that it holds.
-    trained = [p for p in layer.classifier.parameters() if p.requires_grad]
-    conv, classifier = (
-        sum(p._version for p in parameters if not torch.nn.parameter.is_lazy(p))
-        for parameters in (layer.conv.parameters(), trained)
-    )
-    if trained and state.versions is not None and conv != state.versions[0]:
-        state.missed_steps = (
-            state.missed_steps + 1 if classifier == state.versions[1] else 0
-        )
-    state.versions = conv, classifier
-    if state.missed_steps == _PATIENCE:
-        state.warn(
-            f"The optimizer does not update the pseudo classifier of {layer}, so its "
-            "selection is arbitrary. Build the optimizer after wrapping the convs."
-        )

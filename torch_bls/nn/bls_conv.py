@@ -14,7 +14,8 @@ from .conv_call import EDGE_ARGS, ConvCall, argument_names
 from .conv_wrapper import ConvWrapper
 from .fused import fused_forward
 from .pseudo_classifier import to_probability
-from .pseudo_labels import PseudoLabels, Supervision, make_classifier, predict
+from .pseudo_labels import PseudoLabels, make_classifier, predict
+from .supervision import Supervision
 
 
 class BLSConv(ConvWrapper):
@@ -42,8 +43,8 @@ class BLSConv(ConvWrapper):
             :class:`~torch_bls.nn.PseudoClassifier`. Layers may share one.
         edge_args: Per-edge arguments of ``conv.forward`` other than
             ``edge_weight``, ``edge_attr`` and ``edge_type``.
-        node_types: The types of the two ends of its edges, in a heterogeneous
-            model that uses neither ``to_hetero`` nor ``HeteroConv``.
+        node_types: The types of the two ends of its edges, where neither
+            ``to_hetero``, ``HeteroConv`` nor the number of labels tells them.
 
     Example:
         >>> conv = BLSConv(GCNConv(8, 16), rho=0.5)
@@ -70,6 +71,7 @@ class BLSConv(ConvWrapper):
         self._names, self._edge_args = names, (*EDGE_ARGS, *edge_args)
         self._supervision = Supervision()
         self.rho = rho
+        # Plain assignment would reach a conv's attribute of the same name.
         self.__dict__["node_types"] = node_types
         self._modules["classifier"] = make_classifier(conv, classifier)
         device = next(conv.parameters(), torch.empty(0)).device
@@ -115,7 +117,7 @@ class BLSConv(ConvWrapper):
         else:
             mask = None if graph is None or keep is None else graph.to_edges(keep)
             out = call.run(mask, self._edge_args)
-        return self._supervision.record(self, call, labels, out)
+        return self._supervision.remember(self, call, labels, out)
 
     @torch.no_grad()
     def select(self, x: Tensor | tuple[Tensor, Tensor], edge_index: Tensor) -> Tensor:

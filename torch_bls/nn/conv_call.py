@@ -88,6 +88,13 @@ class ConvCall:
         sides = self.source, self.target
         return all(isinstance(x, Tensor) and x.is_floating_point() for x in sides)
 
+    def is_nested(self) -> bool:
+        """Whether this is ``(x, x[:batch_size])``, as far as can be seen."""
+        if self.source.shape[1:] != self.target.shape[1:]:
+            return False
+        compiling = torch.compiler.is_compiling()  # which hides addresses
+        return compiling or self.source.data_ptr() == self.target.data_ptr()
+
     def features(self) -> Tensor | tuple[Tensor, Tensor]:
         """One detached row for each node; a pair on a bipartite graph."""
         if self.is_bipartite:

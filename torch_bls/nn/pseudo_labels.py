@@ -1,6 +1,5 @@
-"""The pseudo labels of one call of a layer, and their way to the loss."""
+"""The pseudo labels of one call of a layer."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -12,10 +11,7 @@ from torch_geometric.nn import GINConv, GINEConv, MessagePassing
 from ..ops.aggregate import spread
 from ..ops.graph import Graph, Neighbors
 from .conv_call import ConvCall
-from .last_pass import LastPass
 from .pseudo_classifier import PseudoClassifier, as_logits
-
-_PATIENCE = 5  # training passes without a pseudo loss before the user is told
 
 
 class PseudoLabels(NamedTuple):
@@ -24,6 +20,7 @@ class PseudoLabels(NamedTuple):
     target: Tensor
     source: Tensor | None = None  # None: the same nodes
     graph: Graph | None = None  # where there are two sides
+    nested: bool = True  # whether the targets are the first of the sources
 
 
 def make_classifier(
@@ -72,73 +69,9 @@ def predict(
             source + torch.where(joins_types, _mean(graph, target, True), 0),
             target + torch.where(joins_types, _mean(graph, source, False), 0),
         )
-    return PseudoLabels(target, source, graph)
+    return PseudoLabels(target, source, graph, call.is_nested())
 
 
 def _mean(graph: Graph, values: Tensor, transposed: bool) -> Tensor:
     sums = spread(Neighbors(graph), F.pad(values, (0, 1), value=1), transposed)
     return sums[:, :-1] / sums[:, -1:].clamp(min=1)
-
-
-class Supervision(LastPass[PseudoLabels]):
-    """Holds a layer's pseudo labels until a loss takes them, or says that none does."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.was_active: Tensor | None = None  # the layer's flag before the last loss
-        self.versions: tuple[int, int] | None = None
-        self.missed_losses = self.missed_steps = 0
-        self.featureless = self._warned = False
-
-    def record(self, layer: Any, call: ConvCall, labels: PseudoLabels, out: Any) -> Any:  # type: ignore[override]
-        if _is_recomputing():
-            return out
-        first = out[0] if isinstance(out, tuple) else out
-        same_pass = self.continues(call.target, layer.training)
-        if not torch.compiler.is_compiling() and not same_pass:
-            self._count_missed_loss(layer)
-        super().record(labels, layer.training, same_pass)
-        if not (torch.is_grad_enabled() and isinstance(first, Tensor)):
-            return out
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            # DistributedDataParallel expects to reach every parameter from the output.
-            zero = sum(p.flatten()[:0].sum() for p in layer.classifier.parameters())
-            first = first + zero
-            out = (first, *out[1:]) if isinstance(out, tuple) else first
-        self.mark(first)
-        return out
-
-    def is_active(self, layer: Any) -> Tensor:
-        """Whether the layer selects; for a recomputed pass, whether it did then."""
-        if _is_recomputing() and self.was_active is not None:
-            return self.was_active
-        return layer.supervised
-
-    def _count_missed_loss(self, layer: Any) -> None:
-        if not (layer.training and torch.is_grad_enabled()):
-            return
-        self.missed_losses = self.missed_losses + 1 if self.is_waiting() else 0
-        if self.missed_losses == _PATIENCE and layer.rho < 1 and not layer.supervised:
-            self.warn(
-                f"Nothing trains the pseudo classifier of {layer}, so it keeps every "
-                "edge. Take the loss from torch_bls.MetaReweighter, or add "
-                "torch_bls.pseudo_loss(model, y, train_mask) to yours."
-            )
-
-    def warn_no_features(self, conv: MessagePassing) -> None:
-        self.featureless = True
-        if not torch.compiler.is_compiling():
-            self.warn(
-                f"BLSConv({conv}) keeps every edge, because it needs floating-point "
-                "features at both ends. Give featureless nodes an embedding or ones."
-            )
-
-    def warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(message, stacklevel=1)
-
-
-def _is_recomputing() -> bool:
-    """Whether activation checkpointing is running this pass a second time."""
-    return not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1

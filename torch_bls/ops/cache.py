@@ -43,16 +43,16 @@ def _fingerprint(tensor: Tensor) -> int:
     return hash(tuple(_fingerprint(row) for row in tensor))
 
 
-def _state(tensor: Tensor) -> Hashable:
+def _state(tensor: Tensor, may_wait: bool) -> Hashable:
     """Something that changes when the tensor is edited, or ``None`` if unknown.
 
     Edits through NumPy leave the version counter alone, so CPU tensors are hashed
     in full. On a GPU a hash costs a synchronisation, and only inference tensors,
-    which have no counter, pay it.
+    which have no counter, pay it, if they ``may_wait``.
     """
     if not tensor.is_cpu and not tensor.is_inference():
         return tensor._version
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+    if tensor.is_cuda and (not may_wait or torch.cuda.is_current_stream_capturing()):
         return None
     return tuple(_fingerprint(part) for part in index_tensors(tensor))
 
@@ -62,14 +62,19 @@ def _place(tensor: Tensor) -> Hashable:
     return tensor.shape, *((t.data_ptr(), t.shape, t.stride(), t.dtype) for t in parts)
 
 
-def derive(key: Hashable, tensors: Sequence[Tensor], compute: Callable[[], T]) -> T:
+def derive(
+    key: Hashable,
+    tensors: Sequence[Tensor],
+    compute: Callable[[], T],
+    may_wait: bool = True,
+) -> T:
     """``compute()``, reused while the tensors are the same and unedited.
 
     The result is dropped with the first tensor, so it must not refer to it.
     """
     owners = [_owner(tensor) for tensor in tensors]
     key = (key, *(_place(tensor) for tensor in tensors))
-    states = [_state(tensor) for tensor in tensors]
+    states = [_state(tensor, may_wait) for tensor in tensors]
     with _lock:
         entries: dict[Hashable, Any] = _entries.setdefault(owners[0], {})
         entry = entries.get(key)

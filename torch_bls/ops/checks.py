@@ -1,7 +1,20 @@
 """Checks of index tensors, with messages that name the fault."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 import torch
 from torch import Tensor
+
+
+@contextlib.contextmanager
+def diagnosed_by(check: Callable[[], None]) -> Iterator[None]:
+    """Runs the slow check that names a fault only once a kernel has hit one."""
+    try:
+        yield
+    except RuntimeError:
+        check()
+        raise
 
 
 def check_index_type(name: str, index: object) -> None:

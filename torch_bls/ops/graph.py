@@ -18,8 +18,8 @@ from torch_geometric.index import ptr2index
 
 from . import kernels
 from .cache import derive, index_tensors
-from .checks import check_index_type, check_range
-from .library import KERNELS, define
+from .checks import check_index_type, check_range, diagnosed_by
+from .library import define, kernels_check_indices
 
 MAX_SIZE = 2**31 - 2
 
@@ -115,15 +115,12 @@ def _build(
         check_range("edge_index", source, num_sources)
         check_range("edge_index", target, num_targets)
 
-    if not (source.is_cpu and "cpu" in KERNELS):
+    if not kernels_check_indices(source):
         check()
-    try:
+    with diagnosed_by(check):
         csr = kernels.compress(
             target.contiguous(), source.contiguous(), num_targets, num_sources, loops
         )
-    except RuntimeError:
-        check()  # names the fault
-        raise
     return Graph(CSR(*csr), num_sources, len(source), None)
 
 

@@ -47,6 +47,11 @@ def with_warning(reference: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return run
 
 
+def kernels_check_indices(tensor: Tensor) -> bool:
+    """Whether a bad index makes the kernels raise. Only the CPU's can."""
+    return tensor.is_cpu and "cpu" in KERNELS
+
+
 def _describe(device: str) -> str:
     if device in KERNELS:
         return f"compiled ({KERNELS[device]})"

@@ -1,6 +1,5 @@
 """Eq. 5 and the top-rho selection."""
 
-import contextlib
 import functools
 from fractions import Fraction
 
@@ -9,9 +8,9 @@ from torch import Tensor
 
 from . import kernels
 from .cache import derive
-from .checks import check_csr, check_index_type, check_same_device
+from .checks import check_csr, check_index_type, check_same_device, diagnosed_by
 from .graph import Graph
-from .library import KERNELS, define
+from .library import define, kernels_check_indices
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MAX_DENOMINATOR = 2**31 - 1
@@ -100,22 +99,17 @@ def _select_csr(
     def check() -> None:
         check_csr(rowptr, col, source.size(0))
 
-    def run() -> Tensor:
-        dtype = torch.promote_types(rowptr.dtype, col.dtype)
-        ptr, index = rowptr.to(dtype).contiguous(), col.to(dtype).contiguous()
+    if not kernels_check_indices(col):
+        # The CUDA kernel is safe on any input, so a missed edit needs no hash.
+        derive(("valid", source.size(0)), (col, rowptr), check, may_wait=False)
+    elif int(rowptr[0]) != 0 or int(rowptr[-1]) != col.size(0):
+        check()
+    dtype = torch.promote_types(rowptr.dtype, col.dtype)
+    ptr, index = rowptr.to(dtype).contiguous(), col.to(dtype).contiguous()
+    with diagnosed_by(check):
         return kernels.select(
             ptr[:-1], ptr[1:], index, source, target, *as_fraction(rho)
         )
-
-    if not (col.is_cpu and "cpu" in KERNELS):
-        derive(("valid", source.size(0)), (col, rowptr), check)
-    elif int(rowptr[0]) == 0 and int(rowptr[-1]) == col.size(0):
-        with contextlib.suppress(RuntimeError):  # The kernel checks as it goes.
-            return run()
-        check()  # names the fault
-    else:
-        check()
-    return run()
 
 
 def select_entries(

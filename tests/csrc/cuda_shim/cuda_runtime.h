@@ -125,9 +125,12 @@ void call(void (*function)(Args...), void** args, std::index_sequence<I...>) {
 template <typename... Args>
 cudaError_t cudaLaunchKernel(void (*function)(Args...), dim3 grid, dim3 threads,
                              void** args, size_t, cudaStream_t) {
-  if (threads.x > shim::kMaxThreads || threads.x % shim::kWarp) shim::fail("bad block size");
+  if (threads.x > shim::kMaxThreads || threads.x % shim::kWarp)
+    shim::fail("bad block size");
   shim::num_threads = threads.x;
-  shim::kernel = [=] { shim::call(function, args, std::index_sequence_for<Args...>{}); };
+  shim::kernel = [=] {
+    shim::call(function, args, std::index_sequence_for<Args...>{});
+  };
   const bool backwards = shim::launches++ % 2;
   for (blockIdx = 0; blockIdx.x < grid.x; ++blockIdx.x) shim::run_block(backwards);
   return cudaSuccess;
@@ -159,7 +162,9 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
 }
 
 template <typename T>
-T atomicAdd(T* to, T value) { return std::exchange(*to, *to + value); }
+T atomicAdd(T* to, T value) {
+  return std::exchange(*to, *to + value);
+}
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
