@@ -1,30 +1,22 @@
 """YelpChi and Amazon, from their published MATLAB files."""
 
-import contextlib
 import os
 import shutil
 import tempfile
 import urllib.request
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.data import Data
 
+from .files import TensorDataset, atomic
 from .split import stratified_split
 
 
-@contextlib.contextmanager
-def _atomic(path: str) -> Iterator[Path]:
-    """A path to write to, which becomes ``path`` if all goes well."""
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        yield Path(folder, "part")
-        os.replace(Path(folder, "part"), path)
-
-
-class _MatDataset(InMemoryDataset):
+class _MatDataset(TensorDataset):
     url: ClassVar[str]
     relations: ClassVar[tuple[str, ...]]
     _file_name: ClassVar[str]
@@ -40,10 +32,7 @@ class _MatDataset(InMemoryDataset):
         super().__init__(
             os.fspath(root), transform, pre_transform, force_reload=force_reload
         )
-        # PyG's own load() falls back to unpickling.
-        self.data = Data.from_dict(
-            torch.load(self.processed_paths[0], weights_only=True)
-        )
+        self.load(self.processed_paths[0])
 
     @property
     def raw_file_names(self) -> str:
@@ -63,7 +52,7 @@ class _MatDataset(InMemoryDataset):
             with tempfile.TemporaryFile() as archive:
                 with urllib.request.urlopen(self.url, timeout=60) as response:
                     shutil.copyfileobj(response, archive)
-                with zipfile.ZipFile(archive) as files, _atomic(path) as part:
+                with zipfile.ZipFile(archive) as files, atomic(path) as part:
                     # macOS adds a hidden twin of each file.
                     [name] = [n for n in files.namelist() if Path(n).match("[!.]*.mat")]
                     part.write_bytes(files.read(name))
@@ -76,10 +65,7 @@ class _MatDataset(InMemoryDataset):
     def process(self) -> None:
         data = self._shuffle(self._read(self.raw_paths[0]))
         data.train_mask, data.val_mask, data.test_mask = stratified_split(data.y)
-        if self.pre_transform is not None:
-            data = self.pre_transform(data)
-        with _atomic(self.processed_paths[0]) as part:
-            torch.save(data.to_dict(), part)
+        self._store(data)
 
     def _read(self, path: str) -> Data:
         from scipy.io import loadmat

@@ -1,0 +1,52 @@
+"""Files that appear whole or not at all, and that run no code when loaded."""
+
+import contextlib
+import os
+import pickle
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric.data import Data, InMemoryDataset
+
+
+@contextlib.contextmanager
+def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A path to write to, which becomes ``path`` if all goes well."""
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        yield Path(folder, "part")
+        os.replace(Path(folder, "part"), path)
+
+
+def _load_tensors(path: str | Path) -> Any:
+    try:
+        return torch.load(path, weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise ValueError(
+            f"{path} is damaged or holds more than tensors. Delete it, and it will "
+            "be made again."
+        ) from error
+
+
+class TensorDataset(InMemoryDataset):
+    """A data set of one graph, kept as plain tensors."""
+
+    def load(self, path: str, data_cls: type = Data) -> None:
+        # PyG's own falls back to unpickling.
+        self.data = Data.from_dict(_load_tensors(path))
+
+    def _store(self, data: Data) -> None:
+        if self.pre_transform is not None:
+            data = self.pre_transform(data)
+        with atomic(self.processed_paths[0]) as part:
+            torch.save(data.to_dict(), part)
+
+    def _process(self) -> None:
+        # PyG is about to unpickle its two notes, so see first that they are harmless.
+        for name in ("pre_transform.pt", "pre_filter.pt"):
+            note = Path(self.processed_dir, name)
+            if note.exists() and not self.force_reload:
+                _load_tensors(note)
+        super()._process()
