@@ -59,7 +59,7 @@ Compressed counting_sort(const Tensor& like, int64_t num_rows, int64_t size,
 
 Compressed compress(Tensor row, Tensor col, int64_t num_rows, int64_t num_cols,
                     bool loops) {
-  require(num_cols <= INT32_MAX && (!loops || num_rows == num_cols),
+  require(num_cols <= INT32_MAX && (!loops || num_rows <= num_cols),
           "wrong number of columns");
   const int64_t size = row.numel(), added = loops ? num_rows : 0;
   Compressed result;

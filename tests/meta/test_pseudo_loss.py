@@ -74,7 +74,7 @@ def test_a_classifier_shared_by_relations_counts_once(device, task):
     x, edge_index, y, mask = task
     model = activate(BLSNet(4, 8, 1, num_relations=3).to(device))
     model(x, edge_index, edge_index[0] % 3)
-    assert_close(pseudo_loss(model, y, mask), bce(model.convs[0][0], x, y, mask))
+    assert_close(pseudo_loss(model, y, mask), bce(model.layers[0].convs[0], x, y, mask))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -18,7 +18,7 @@ def test_it_joins_the_bare_convs_of_each_relation(device, conv):
     model = activate(BLSNet(4, 8, conv=conv, num_relations=3).to(device))
     for _ in range(2):
         h = x
-        for layers, join in zip(model.convs, model.joins, strict=True):
+        for layers, join in ((layer.convs, layer.join) for layer in model.layers):
             assert len({layer.classifier for layer in layers}) == 1
             parts = [h]
             for relation, layer in enumerate(layers):

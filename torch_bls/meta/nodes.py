@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..ops.cache import derive
 from ..ops.checks import check_index_type, check_range
+from ..ops.graph import MAX_SIZE
 
 
 class Nodes(NamedTuple):
@@ -35,6 +36,12 @@ def as_index(name: str, nodes: Tensor, num_nodes: int) -> Tensor:
         raise ValueError(f"'{name}' must have one dimension (got {nodes.dim()})")
     check_range(name, nodes, num_nodes)
     return nodes.long()
+
+
+def as_global_ids(name: str, nodes: Tensor) -> Tensor:
+    """As :func:`as_index`, where the number of nodes is unknown."""
+    is_mask = isinstance(nodes, Tensor) and nodes.dtype == torch.bool
+    return as_index(name, nodes, len(nodes) if is_mask else MAX_SIZE)
 
 
 def as_labels(y: Tensor) -> Tensor:
@@ -76,8 +83,8 @@ def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> N
 
 def locate(meta: Tensor, n_id: Tensor) -> Tensor:
     """Where in a mini-batch each meta node first appears."""
-    meta = meta.nonzero().squeeze(1) if meta.dtype == torch.bool else meta
-    meta, inverse = meta.to(n_id.device, n_id.dtype).unique(return_inverse=True)
+    meta = as_global_ids("meta", meta).to(n_id.device, n_id.dtype)
+    meta, inverse = meta.unique(return_inverse=True)
     if len(meta) == 0:
         return inverse
     # A search in the small meta set avoids sorting the batch.
@@ -88,6 +95,6 @@ def locate(meta: Tensor, n_id: Tensor) -> Tensor:
     if missing := int((first == len(n_id)).sum()):
         raise ValueError(
             f"{missing} of the {len(meta)} meta nodes are not in this batch. "
-            "Add the meta set to the seed nodes of every batch."
+            "Pass the loader and the meta set to torch_bls.data.add_meta_seeds."
         )
     return first[inverse]

@@ -2,7 +2,15 @@
 
 from .bls_conv import BLSConv
 from .bls_net import BLSNet
+from .inference import GraphLayer, layerwise
 from .pseudo_classifier import PseudoClassifier
 from .wrap import wrap_convs
 
-__all__ = ["BLSConv", "BLSNet", "PseudoClassifier", "wrap_convs"]
+__all__ = [
+    "BLSConv",
+    "BLSNet",
+    "GraphLayer",
+    "PseudoClassifier",
+    "layerwise",
+    "wrap_convs",
+]

@@ -101,9 +101,13 @@ class BLSConv(ConvWrapper):
         self.supervised.zero_()
         self.joins_types.zero_()
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Takes and returns what ``conv`` does."""
-        call = ConvCall(self.conv, self._names, args, kwargs)
+    def forward(self, *args: Any, num_targets: int | None = None, **kwargs: Any) -> Any:
+        """Takes and returns what ``conv`` does.
+
+        In a mini-batch whose edges all end in its first ``num_targets`` nodes, that
+        argument returns their rows alone, and a fused conv computes no others.
+        """
+        call = ConvCall(self.conv, self._names, args, kwargs, num_targets)
         if not call.has_features:
             self._supervision.warn_no_features(self.conv)
             return call.run(None, ())
@@ -144,7 +148,8 @@ class BLSConv(ConvWrapper):
         target = to_probability(labels.target)
         source = target if labels.source is None else to_probability(labels.source)
         active = self._supervision.is_active(self)
-        return select_entries(graph, (source, target), self._rho, active)
+        prob = source, target[: graph.num_targets]
+        return select_entries(graph, prob, self._rho, active)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.conv}, rho={self.rho:g})"

@@ -1,5 +1,7 @@
 """The paper's models: GCN, GraphSAGE and GAT, on one relation or many."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from ..ops.cache import derive
 from .bls_conv import BLSConv
+from .inference import GraphLayer, hops_of, layerwise
 from .pseudo_classifier import PseudoClassifier
 
 CONVS = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}
@@ -50,20 +53,13 @@ class BLSNet(torch.nn.Module):
             raise ValueError(f"'conv' must be one of {list(CONVS)} (got {conv!r})")
         if min(in_channels, hidden_channels, num_layers, num_relations) < 1:
             raise ValueError("Channels, layers and relations must number at least 1")
-        self.num_relations, self.dropout = num_relations, dropout
-        self.convs, self.joins = ModuleList(), ModuleList()
-        for width in [in_channels] + [hidden_channels] * (num_layers - 1):
-            classifier = PseudoClassifier(width)
-            self.convs.append(
-                ModuleList(
-                    BLSConv(CONVS[conv](width, hidden_channels), rho, classifier)
-                    for _ in range(num_relations)
-                )
-            )
-            self.joins.append(
-                Linear(width + num_relations * hidden_channels, hidden_channels)
-            )
+        widths = [in_channels] + [hidden_channels] * (num_layers - 1)
+        self.layers = ModuleList(
+            BLSLayer(width, hidden_channels, conv, num_relations, rho, dropout)
+            for width in widths
+        )
         self.head = Linear(hidden_channels, 2)
+        self._hops = hops_of(self.layers[0].convs[0])
 
     def reset_parameters(self) -> None:
         """Resets every layer."""
@@ -72,37 +68,98 @@ class BLSNet(torch.nn.Module):
                 module.reset_parameters()
 
     def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_type: Tensor | None = None,
+        num_sampled_nodes: Sequence[int] | None = None,
+        num_sampled_edges: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Logits ``[N, 2]``. With one relation, ``edge_type`` is ignored.
+
+        Given a mini-batch's ``num_sampled_nodes`` and ``num_sampled_edges``, it
+        returns the seeds' logits alone, and skips the work that they do not need.
+        """
+        if num_sampled_nodes is None and num_sampled_edges is None:
+            for layer in self.layers:
+                x = layer(x, edge_index, edge_type)
+            return self.head(x)
+        if num_sampled_nodes is None or num_sampled_edges is None:
+            raise ValueError("Pass both 'num_sampled_nodes' and 'num_sampled_edges'")
+
+        for index, layer in enumerate(self.layers):
+            # A GCN reads its neighbours' degrees, and so needs their edges too.
+            hops = (len(self.layers) - index) * self._hops
+            edges = slice(sum(num_sampled_edges[:hops]))
+            types = None if edge_type is None else edge_type[edges]
+            x = layer(x, edge_index[:, edges], types, sum(num_sampled_nodes[:hops]))
+        return self.head(x[: num_sampled_nodes[0]])
+
+    def inference(
         self, x: Tensor, edge_index: Tensor, edge_type: Tensor | None = None
     ) -> Tensor:
-        """Logits ``[N, 2]``. With one relation, ``edge_type`` is ignored."""
-        relations = self._split(edge_index, edge_type)
-        for convs, join in zip(self.convs, self.joins, strict=True):
-            assert isinstance(convs, ModuleList)
-            heard = [
-                conv(x, edges) for conv, edges in zip(convs, relations, strict=True)
-            ]
-            x = join(torch.cat([x, *heard], dim=1)).relu()
-            x = F.dropout(x, self.dropout, self.training)
-        return self.head(x)
+        """The logits of ``eval()`` mode in bounded memory, by :func:`~.layerwise`.
 
-    def _split(self, edge_index: Tensor, edge_type: Tensor | None) -> list[Tensor]:
-        count = self.num_relations
-        if count == 1:
-            return [edge_index]
-        if edge_type is None or edge_type.shape != edge_index.shape[1:]:
-            raise ValueError(f"With {count} relations, every edge needs an 'edge_type'")
+        The graph may stay on the CPU while the model is on a GPU.
+        """
+        steps = [GraphLayer(layer, self._hops, ["edge_type"]) for layer in self.layers]
+        per_edge = {} if edge_type is None else {"edge_type": edge_type}
+        device = self.head.weight.device
+        return layerwise([*steps, self.head], x, edge_index, per_edge, device)
 
-        def split() -> list[Tensor]:
-            return [
-                edge_index[:, edge_type == relation].int() for relation in range(count)
-            ]
 
-        def check_and_split() -> list[Tensor]:
-            parts = split()
-            if sum(part.size(1) for part in parts) != edge_index.size(1):
-                raise ValueError(f"'edge_type' must lie between 0 and {count - 1}")
-            return parts
+class BLSLayer(torch.nn.Module):
+    """Eq. 6: one conv for each relation, joined with the node's own representation."""
 
-        if torch.compiler.is_compiling():
-            return split()
-        return derive(("relations", count), (edge_index, edge_type), check_and_split)
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        conv: str,
+        num_relations: int,
+        rho: float,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        classifier = PseudoClassifier(in_channels)
+        self.convs = ModuleList(
+            BLSConv(CONVS[conv](in_channels, out_channels), rho, classifier)
+            for _ in range(num_relations)
+        )
+        self.join = Linear(in_channels + num_relations * out_channels, out_channels)
+        self.dropout = dropout
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_type: Tensor | None = None,
+        num_targets: int | None = None,
+    ) -> Tensor:
+        relations = _split(edge_index, edge_type, len(self.convs))
+        heard = [
+            conv(x, edges, num_targets=num_targets)
+            for conv, edges in zip(self.convs, relations, strict=True)
+        ]
+        out = self.join(torch.cat([x[:num_targets], *heard], dim=1)).relu()
+        return F.dropout(out, self.dropout, self.training)
+
+
+def _split(edge_index: Tensor, edge_type: Tensor | None, count: int) -> list[Tensor]:
+    if count == 1:
+        return [edge_index]
+    if edge_type is None or edge_type.shape != edge_index.shape[1:]:
+        raise ValueError(f"With {count} relations, every edge needs an 'edge_type'")
+
+    def split() -> list[Tensor]:
+        return [edge_index[:, edge_type == relation].int() for relation in range(count)]
+
+    def check_and_split() -> list[Tensor]:
+        parts = split()
+        if sum(part.size(1) for part in parts) != edge_index.size(1):
+            raise ValueError(f"'edge_type' must lie between 0 and {count - 1}")
+        return parts
+
+    if torch.compiler.is_compiling():
+        return split()
+    return derive(("relations", count), (edge_index, edge_type), check_and_split)

@@ -56,6 +56,7 @@ class ConvCall:
         names: list[str],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
+        num_targets: int | None = None,
     ) -> None:
         self.conv, self.names, self.args, self.kwargs = conv, names, args, kwargs
         self.named = {**dict(zip(names, args, strict=False)), **kwargs}
@@ -78,6 +79,21 @@ class ConvCall:
         pair = self.x if isinstance(self.x, (tuple, list)) else (self.x, self.x)
         self.source, self.target = pair
         self.is_bipartite = self.source is not self.target
+        self.num_targets = num_targets
+        if num_targets is not None:
+            self.target = self._first_nodes(num_targets)
+
+    def _first_nodes(self, count: int) -> Tensor:
+        if self.is_sparse or not isinstance(self.x, Tensor) or self.x.dim() != 2:
+            raise ValueError(
+                "'num_targets' needs one [N, F] feature matrix and a [2, E] edge_index"
+            )
+        if not 0 <= count <= self.x.size(0):
+            raise ValueError(
+                f"'num_targets' must lie between 0 and the number of nodes, "
+                f"{self.x.size(0)} (got {count})"
+            )
+        return self.x[:count]
 
     @property
     def num_edges(self) -> int:
@@ -99,7 +115,7 @@ class ConvCall:
         """One detached row for each node; a pair on a bipartite graph."""
         if self.is_bipartite:
             return self._rows(self.source), self._rows(self.target)
-        return self._rows(self.target)
+        return self._rows(self.source)
 
     def _rows(self, x: Tensor) -> Tensor:
         x = x.detach()
@@ -116,7 +132,7 @@ class ConvCall:
         # With this flow PyG also reads a pair as (target, source).
         sizes = self.source.size(dim), self.target.size(dim)
         flip = self.conv.flow == "target_to_source"
-        sources, targets = sizes[::-1] if flip else sizes
+        sources, targets = sizes[::-1] if flip and self.is_bipartite else sizes
         return graph_of(adjacency, sources, targets, not self.is_bipartite, flip)
 
     def check_per_edge(self, name: str, value: Tensor) -> None:
@@ -153,9 +169,16 @@ class ConvCall:
         args += self.args[len(args) :]
         kwargs = {name: changed.get(name, arg) for name, arg in self.kwargs.items()}
         if not masks:
-            return conv(*args, **kwargs)
+            return self._at_targets(conv(*args, **kwargs))
         with _overriding(conv, masks):
-            return conv(*args, **kwargs)
+            return self._at_targets(conv(*args, **kwargs))
+
+    def _at_targets(self, out: Any) -> Any:
+        if self.num_targets is None:
+            return out
+        if isinstance(out, tuple):
+            return out[0][: self.num_targets], *out[1:]
+        return out[: self.num_targets]
 
 
 @contextlib.contextmanager

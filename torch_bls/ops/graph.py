@@ -138,8 +138,8 @@ def graph_of(
 ) -> Graph:
     """The graph of an ``edge_index`` or a sparse tensor.
 
-    ``loops`` says that sources and targets are the same nodes, and ``flip`` that
-    messages flow from the second row of ``edge_index`` to the first.
+    ``loops`` says that the targets are the sources, or the first of them, and
+    ``flip`` that messages flow from the second row of ``edge_index`` to the first.
     """
     layout = num_sources, num_targets, loops, flip
     if not torch.compiler.is_compiling():

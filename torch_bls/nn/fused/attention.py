@@ -65,7 +65,9 @@ def _project(
     shape = -1, conv.heads, conv.out_channels
     source = widen(lin_src(call.source)).view(shape)
     if lin_src is lin_dst and not call.is_bipartite:
-        return source, source
+        return source, source if call.num_targets is None else source[
+            : call.num_targets
+        ]
     return source, widen(lin_dst(call.target)).view(shape)
 
 

@@ -119,6 +119,8 @@ def _has_fused_options(call: ConvCall) -> bool:
     if call.is_sparse and not conv.fuse:  # Then only some convs read the values.
         return False
     if isinstance(conv, (GCNConv, APPNP)):
+        if isinstance(conv, APPNP) and call.num_targets is not None:
+            return False
         drops_edges = isinstance(conv, APPNP) and conv.training and conv.dropout > 0
         merges_loops = call.is_sparse and conv.aggr == "mean"
         return isinstance(call.x, Tensor) and not (drops_edges or merges_loops)

@@ -92,6 +92,8 @@ def _propagate(
     if weight is not None:
         weight = weight.to(x.dtype)[:, None]
     row_scale = col_scale = None if scale is None else scale.to(x.dtype)
+    if row_scale is not None:
+        row_scale = row_scale[: neighbors.graph.num_targets]
     if (mean := mean_scale(conv, neighbors, x.dtype)) is not None:
         row_scale = mean if row_scale is None else mean * row_scale
     out = aggregate(neighbors, x[:, None], weight, row_scale, col_scale)
@@ -137,8 +139,12 @@ def _gcn_norm(
         total = aggregate(
             neighbors, wide.new_ones(graph.num_sources, 1, 1), wide[:, None]
         )
+    total = total.flatten()
+    if call.num_targets is not None:  # The other nodes have at most an added loop.
+        own = conv.add_self_loops * (1 if weight is None else fill)
+        total = F.pad(total, (0, graph.num_sources - graph.num_targets), value=own)
     empty = total == 0
-    scale = total.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0).flatten()
+    scale = total.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0)
     like = weight if weight is not None and weight.is_floating_point() else call.x
     return neighbors, weight, scale.to(like.dtype)
 
