@@ -1,11 +1,13 @@
-"""Data sets, splits and synthetic graphs."""
+"""Data sets, splits, transforms, statistics and synthetic graphs."""
 
+from . import transforms
 from .dgraph import DGraph
 from .dgraph_synthetic import (
     synthetic_dgraph,
     synthetic_dgraph_arrays,
     write_synthetic_dgraph,
 )
+from .observations import Observations, observe
 from .published import Amazon, YelpChi
 from .split import hide_frauds, stratified_split
 from .synthetic import synthetic_fraud_graph
@@ -13,11 +15,14 @@ from .synthetic import synthetic_fraud_graph
 __all__ = [
     "Amazon",
     "DGraph",
+    "Observations",
     "YelpChi",
     "hide_frauds",
+    "observe",
     "stratified_split",
     "synthetic_dgraph",
     "synthetic_dgraph_arrays",
     "synthetic_fraud_graph",
+    "transforms",
     "write_synthetic_dgraph",
 ]

@@ -27,7 +27,7 @@ _PARTIAL = 0.08  # the share that lacks some, but fewer than most do
 _CONTACTS = np.array(  # A row holds the classes that one class's edges lead to.
     [[0.3759, 0.0041, 0.62], [0.669, 0.02, 0.311], [0.22, 0.0034, 0.7766]]
 )
-_ALIKE = np.array([0.29, 0.09, 0.29])  # edges drawn among equally complete nodes
+_ALIKE = np.array([0.29, 0.055, 0.29])  # edges drawn among equally complete nodes
 _LONGEST_SPAN = np.array([800, 400, 800])  # of the days of a node's out-edges
 
 _CHUNK = 1 << 16  # rows of features at a time, which keeps temporaries small
