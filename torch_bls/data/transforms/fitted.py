@@ -14,7 +14,10 @@ State = TypeVar("State")
 
 
 class FittedTransform(BaseTransform, Generic[State]):
-    """Until :meth:`fit` is called, each call learns anew from the graph it gets."""
+    """The base of :class:`.ImputeMissing` and :class:`.EncodeEdgeTime`.
+
+    Until :meth:`fit` is called, each call learns anew from the graph it gets.
+    """
 
     _state: State | None = None
 
