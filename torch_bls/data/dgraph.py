@@ -1,10 +1,7 @@
 """DGraph-Fin, from the file that its authors hand out."""
 
-import os
-from collections.abc import Callable
 from pathlib import Path
 
-from torch_geometric.data import Data
 from torch_geometric.datasets import DGraphFin
 
 from . import dgraph_file
@@ -28,15 +25,6 @@ class DGraph(TensorDataset, DGraphFin):
         pre_transform: Applied once, before saving. It may add only tensors.
         force_reload: Reads the raw file again.
     """
-
-    def __init__(
-        self,
-        root: str | os.PathLike[str],
-        transform: Callable[[Data], Data] | None = None,
-        pre_transform: Callable[[Data], Data] | None = None,
-        force_reload: bool = False,
-    ) -> None:
-        super().__init__(os.fspath(root), transform, pre_transform, force_reload)
 
     @property
     def is_synthetic(self) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,19 @@ def _load_tensors(path: str | Path) -> Any:
 
 class TensorDataset(InMemoryDataset):
     """A data set of one graph, kept as plain tensors."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Callable[[Data], Data] | None = None,
+        pre_transform: Callable[[Data], Data] | None = None,
+        force_reload: bool = False,
+    ) -> None:
+        super().__init__(
+            os.fspath(root), transform, pre_transform, force_reload=force_reload
+        )
+        if self._data is None:  # Some of PyG's data sets have loaded it by now.
+            self.load(self.processed_paths[0])
 
     def load(self, path: str, data_cls: type = Data) -> None:
         # PyG's own falls back to unpickling.

@@ -1,11 +1,9 @@
 """YelpChi and Amazon, from their published MATLAB files."""
 
-import os
 import shutil
 import tempfile
 import urllib.request
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,18 +19,6 @@ class _MatDataset(TensorDataset):
     relations: ClassVar[tuple[str, ...]]
     _file_name: ClassVar[str]
     _unlabelled: ClassVar[dict[int, int]] = {}  # leading nodes, by size of the graph
-
-    def __init__(
-        self,
-        root: str | os.PathLike[str],
-        transform: Callable[[Data], Data] | None = None,
-        pre_transform: Callable[[Data], Data] | None = None,
-        force_reload: bool = False,
-    ) -> None:
-        super().__init__(
-            os.fspath(root), transform, pre_transform, force_reload=force_reload
-        )
-        self.load(self.processed_paths[0])
 
     @property
     def raw_file_names(self) -> str:
