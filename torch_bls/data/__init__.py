@@ -1,4 +1,4 @@
-"""Data sets, splits, transforms, statistics and synthetic graphs."""
+"""Data sets, splits, transforms, mini-batches, statistics and synthetic graphs."""
 
 from . import transforms
 from .dgraph import DGraph
@@ -7,6 +7,7 @@ from .dgraph_synthetic import (
     synthetic_dgraph_arrays,
     write_synthetic_dgraph,
 )
+from .loader import add_meta_seeds, neighbor_loader
 from .observations import Observations, observe
 from .published import Amazon, YelpChi
 from .split import hide_frauds, stratified_split
@@ -17,7 +18,9 @@ __all__ = [
     "DGraph",
     "Observations",
     "YelpChi",
+    "add_meta_seeds",
     "hide_frauds",
+    "neighbor_loader",
     "observe",
     "stratified_split",
     "synthetic_dgraph",
