@@ -1,9 +1,14 @@
 """Bi-Level Selection for fraud detection on graphs."""
 
+from typing import TYPE_CHECKING, Any
+
 from . import data, metrics, ops
 from .meta import MetaReweighter, pseudo_loss, select_meta_set
 from .nn import BLSConv, BLSNet, wrap_convs
 from .ops import show_config
+
+if TYPE_CHECKING:
+    from .detector import BLSDetector as BLSDetector
 
 __version__ = "0.1.0"
 
@@ -19,3 +24,12 @@ __all__ = [
     "show_config",
     "wrap_convs",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Not in __all__, since `from torch_bls import *` must work without the extra.
+    if name != "BLSDetector":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .detector import BLSDetector
+
+    return BLSDetector

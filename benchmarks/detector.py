@@ -1,0 +1,178 @@
+"""BLSDetector, its ablations and XGB-Graph on the same splits.
+
+Each finished fit is appended to the results file, so a second run continues the first.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from unittest import mock
+
+import torch
+import xgboost
+from common import print_row
+from graphs import FILES, load
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.utils import spmm, to_torch_csr_tensor
+
+from torch_bls import BLSDetector, metrics
+from torch_bls.data import hide_frauds, stratified_split
+from torch_bls.detector.calibration import Blend
+
+Scores = Iterator[tuple[str, Tensor]]
+
+BASELINE, DETECTOR = "XGB-Graph", "BLSDetector"
+ROWS = [
+    BASELINE,
+    DETECTOR,
+    "without its network",
+    "without its trees",
+    "without BLS",
+    "without rates of equal values",
+    "hearing training labels only",
+    "hearing no labels",
+]
+
+
+def xgb_graph(data: Data, seed: int) -> Scores:
+    """Features and their means at one and two hops. Validation picks among four."""
+    columns = [data.x]
+    for relation in data.edge_type.unique():
+        edges = data.edge_index[:, data.edge_type == relation]
+        adjacency = to_torch_csr_tensor(edges.flip(0), size=data.num_nodes)
+        columns.append(spmm(adjacency, data.x, "mean"))
+        columns.append(spmm(adjacency, columns[-1], "mean"))
+    x, y, train, val = torch.cat(columns, 1), data.y, data.train_mask, data.val_mask
+    balanced = float((y[train] == 0).sum() / (y[train] == 1).sum())
+    models = [
+        xgboost.XGBClassifier(
+            n_estimators=500,
+            max_depth=6,
+            learning_rate=rate,
+            scale_pos_weight=weight,
+            early_stopping_rounds=50,
+            eval_metric="aucpr",
+            n_jobs=torch.get_num_threads(),
+            random_state=seed,
+        ).fit(x[train], y[train], eval_set=[(x[val], y[val])], verbose=False)
+        for rate, weight in itertools.product((0.1, 0.3), (balanced, 1.0))
+    ]
+    best = max(models, key=lambda model: model.best_score)
+    yield BASELINE, torch.from_numpy(best.predict_proba(x.numpy())[:, 1])
+
+
+def one_part(detector: BLSDetector, data: Data, part: int) -> Tensor:
+    logits = detector.model.logits(detector.model.inputs(data))[:, [part]]
+    return Blend.fit(logits[data.val_mask], data.y[data.val_mask])(logits)
+
+
+def default(data: Data, seed: int) -> Scores:
+    detector = BLSDetector(seed, progress=False).fit(data)
+    yield DETECTOR, detector.predict_proba(data)
+    yield "without its trees", one_part(detector, data, 0)
+    unlabelled = Data(data.x, data.edge_index, edge_type=data.edge_type)
+    yield "hearing no labels", detector.predict_proba(unlabelled)
+    unlabelled.y = data.y.where(data.train_mask, -1)
+    yield "hearing training labels only", detector.predict_proba(unlabelled)
+
+
+def no_bls(data: Data, seed: int) -> Scores:
+    detector = BLSDetector(seed, rho=1, reweight=False, progress=False).fit(data)
+    yield "without BLS", detector.predict_proba(data)
+    # Only with no reweighter do the trees owe nothing to the network.
+    yield "without its network", one_part(detector, data, 1)
+
+
+def no_values(data: Data, seed: int) -> Scores:
+    with mock.patch("torch_bls.detector.features.repeating_columns", return_value=[]):
+        detector = BLSDetector(seed, progress=False).fit(data)
+    yield "without rates of equal values", detector.predict_proba(data)
+
+
+FITS: dict[str, Callable[[Data, int], Scores]] = {
+    fit.__name__: fit for fit in (xgb_graph, default, no_bls, no_values)
+}
+
+
+def calibration_error(y: Tensor, score: Tensor) -> float:
+    """The mean gap between score and fraud rate, over ten bins of equal width."""
+    gaps = (10 * score).long().bincount((score - y).double())
+    return float(gaps.abs().sum() / len(y))
+
+
+def measure(graph: str, hidden: float, seed: int, fit: str) -> dict[str, dict]:
+    full = load(graph)
+    train, val, test = stratified_split(full.y, seed=seed)
+    y = hide_frauds(full.y, train | val, hidden, seed).masked_fill(test, -1)
+    data = Data(full.x, full.edge_index, y=y, edge_type=full.edge_type)
+    data.train_mask, data.val_mask = train, val
+    start, rows = time.perf_counter(), {}
+    for row, score in FITS[fit](data, seed):
+        held_out = full.y[test], score[test]
+        threshold = metrics.best_threshold(y[val], score[val])
+        rows[row] = {
+            "AP": metrics.average_precision(*held_out),
+            "AUC": metrics.auc(*held_out),
+            "G-Mean": metrics.g_mean(*held_out, threshold),
+            "calibration error": calibration_error(*held_out),
+            "seconds": time.perf_counter() - start,
+        }
+    return rows
+
+
+def print_tables(records: list[dict], graphs: list[str], shares: list[float]) -> None:
+    values = defaultdict(list)
+    for record in records:
+        graph, hidden, _, _ = record["run"]
+        for row, found in record["rows"].items():
+            for metric, value in found.items():
+                values[hidden, metric, row, graph].append(100 * value)
+
+    def cell(runs: list[float]) -> str:
+        spread = f" ± {statistics.stdev(runs):.1f}" if len(runs) > 1 else ""
+        return f"{statistics.mean(runs):.1f}{spread}" if runs else ""
+
+    for hidden, metric in itertools.product(
+        shares, ("AP", "AUC", "G-Mean", "calibration error")
+    ):
+        print(f"\nTest {metric} at {hidden:.0%} hidden fraud\n")
+        print_row("", *graphs, "mean")
+        print("|" + "---|" * (len(graphs) + 2))
+        for row in ROWS if metric == "AP" else (BASELINE, DETECTOR):
+            runs = [values[hidden, metric, row, graph] for graph in graphs]
+            mean = [statistics.mean(map(statistics.mean, runs))] if all(runs) else []
+            if any(runs):
+                print_row(row, *map(cell, runs), cell(mean))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", nargs="+", default=list(FILES))
+    parser.add_argument("--hidden", nargs="+", type=float, default=[0.0, 0.4])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--fits", nargs="+", choices=list(FITS), default=list(FITS))
+    parser.add_argument("--results", type=Path, default=Path("data/detector.jsonl"))
+    args = parser.parse_args()
+
+    args.results.parent.mkdir(parents=True, exist_ok=True)
+    args.results.touch()
+    records = [json.loads(line) for line in args.results.read_text().splitlines()]
+    for seed, graph, hidden, fit in itertools.product(
+        range(args.seeds), args.graphs, args.hidden, args.fits
+    ):
+        run = [graph, hidden, seed, fit]
+        if all(record["run"] != run for record in records):
+            records.append({"run": run, "rows": measure(graph, hidden, seed, fit)})
+            with args.results.open("a") as file:
+                print(json.dumps(records[-1]), file=file)
+    print_tables(records, args.graphs, args.hidden)
+
+
+if __name__ == "__main__":
+    main()

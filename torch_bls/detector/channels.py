@@ -1,0 +1,117 @@
+"""A graph's edges as a few channels, each of which a node hears separately."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array, csr_array
+from torch import Tensor
+from torch_geometric.data import Data
+
+from ..data import fields
+from ..data.transforms import AddEdgeIntervals
+from ..data.transforms.direction import count_edges
+from ..ops.aggregate import degree, spread
+from ..ops.checks import check_index_type
+from ..ops.graph import Neighbors, graph_of
+
+_MAX_GROUPS = 5  # Memory grows with each, so the rarest relations share the last.
+
+
+class Layout(NamedTuple):
+    """Which channels there are.
+
+    Each group of relations is one, without direction. If any group is directed,
+    the incoming edges of all such groups are one more.
+    """
+
+    types: list[int]  # the values of ``edge_type``, sorted
+    group_of: list[int]  # for each type
+    directed: list[bool]  # for each group
+    names: list[str]  # for each channel
+    timed: bool
+
+    @classmethod
+    def fit(cls, data: Data) -> "Layout":
+        edges, edge_type = _typed_edges(data)
+        types, counts = (part.tolist() for part in edge_type.unique(return_counts=True))
+        by_size = sorted(types, key=dict(zip(types, counts, strict=True)).__getitem__)
+        alone = types if len(types) <= _MAX_GROUPS else by_size[1 - _MAX_GROUPS :]
+        group = dict(zip(alone, range(len(alone)), strict=True))
+        group_of = [group.get(kind, len(alone)) for kind in types]
+
+        given = dict(enumerate(data.schema.relations if "schema" in data else ()))
+        names = [given.get(kind, str(kind)) for kind in alone]
+        names += ["other relations"] * (len(alone) < len(types))
+        parts = _adjacencies(edges, edge_type, types, group_of, data.num_nodes)
+        directed = [(part != part.T).nnz > 0 for part in parts]
+        names += ["incoming"] * any(directed)
+        return cls(types, group_of, directed, names, "edge_time" in data)
+
+    def channels(self, data: Data) -> list[Neighbors]:
+        """Each node's distinct neighbours in each channel, itself excluded."""
+        edges, edge_type = _typed_edges(data)
+        new = ~torch.isin(edge_type, edge_type.new_tensor(self.types))
+        if new.any():
+            raise ValueError(
+                f"The detector was fitted on the edge types {self.types}, but this "
+                f"graph has the type {int(edge_type[new][0])}"
+            )
+        if len(self.types) > 1 and len(edge_type):
+            fields.field(data, "edge_type")
+        parts = _adjacencies(
+            edges, edge_type, self.types, self.group_of, data.num_nodes
+        )
+        matrices = [part + part.T for part in parts]
+        if one_way := [p for p, d in zip(parts, self.directed, strict=True) if d]:
+            matrices.append(sum(one_way[1:], one_way[0]))
+        return [_neighbors(matrix) for matrix in matrices]
+
+    def structure(self, data: Data, channels: list[Neighbors]) -> Tensor:
+        """Columns that describe each node's edges: how many, and how far apart."""
+        size = data.num_nodes
+        columns = [torch.zeros(size, 0), *(degree(c)[:, None] for c in channels)]
+        if any(self.directed):
+            columns.append(count_edges(data))
+        if self.timed:
+            time = fields.field(data, "edge_time", data.num_edges)
+            dated = ~time.isnan()
+            graph = Data(edge_index=fields.edges(data)[:, dated], num_nodes=size)
+            columns.append(
+                AddEdgeIntervals()(graph.update({"edge_time": time[dated]})).x
+            )
+        return torch.cat([column.float() for column in columns], dim=1)
+
+
+def neighbor_mean(channel: Neighbors, values: Tensor) -> Tensor:
+    return spread(channel, values).div_(degree(channel).clamp(min=1)[:, None])
+
+
+def _typed_edges(data: Data) -> tuple[Tensor, Tensor]:
+    edges = fields.edges(data)
+    if "edge_type" not in data:
+        return edges, torch.zeros_like(edges[0])
+    edge_type = fields.field(data, "edge_type", edges.size(1))
+    check_index_type("edge_type", edge_type)
+    return edges, edge_type.long()
+
+
+def _adjacencies(
+    edges: Tensor, edge_type: Tensor, types: list[int], group_of: list[int], size: int
+) -> list[csr_array]:
+    """One matrix for each group, with a row for each target."""
+    position = torch.searchsorted(edge_type.new_tensor(types), edge_type.contiguous())
+    group = edge_type.new_tensor(group_of)[position].masked_fill(
+        edges[0] == edges[1], -1
+    )
+    parts = []
+    for number in range(len(set(group_of))):
+        source, target = edges[:, group == number].int().numpy()
+        ones = np.ones(len(source), bool)
+        parts.append(coo_array((ones, (target, source)), (size, size)).tocsr())
+    return parts
+
+
+def _neighbors(adjacency: csr_array) -> Neighbors:
+    edges = torch.from_numpy(np.stack(adjacency.tocoo().coords[::-1]))
+    return Neighbors(graph_of(edges, *adjacency.shape, loops=False))

@@ -1,0 +1,121 @@
+"""What ``demo``, ``fit`` and ``score`` do."""
+
+import contextlib
+import copy
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import polars as pl
+from torch_geometric.data import Data
+
+from ..data import Amazon, DGraph, YelpChi, synthetic_fraud_graph
+from ..data.files import atomic
+from . import report
+from .detector import BLSDetector
+from .labels import hold_out, node_time
+from .outputs import score_table, suspect_table, write_csv
+from .tables import read_tables
+
+MODEL = "model.npz"
+_FILES = (MODEL, "scores.csv", "suspects.csv", "report.html")
+_DATA_SETS = {"yelpchi": YelpChi, "amazon": Amazon, "dgraph": DGraph}
+_TEST_SHARE = 0.2
+
+
+def demo(args: Namespace) -> None:
+    data = synthetic_fraud_graph(
+        num_nodes=3000, num_features=8, degree=12, seed=args.seed
+    )
+    ids = pl.Series("id", [f"{number:05}" for number in range(data.num_nodes)])
+    # The graph's test nodes play the accounts that nobody has looked at yet.
+    label = pl.Series("label", data.y.masked_fill(data.test_mask, -1).numpy())
+    nodes = pl.DataFrame(
+        data.x.numpy(), [f"feature_{n}" for n in range(data.x.size(1))]
+    )
+    source, target = data.edge_index.numpy()
+    tables = {
+        "synthetic_nodes.csv": nodes.select(ids, pl.all(), label.replace(-1, None)),
+        "synthetic_edges.csv": pl.DataFrame({"src": ids[source], "dst": ids[target]}),
+    }
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        with atomic(args.out / name) as part:
+            table.write_csv(part)
+    print(f"Wrote {' and '.join(tables)} in {args.out}")
+    data = read_tables(*(args.out / name for name in tables))
+    _fit(data, "A synthetic graph, which says nothing about real data", args)
+
+
+def fit(args: Namespace) -> None:
+    if args.dataset:
+        graphs = _DATA_SETS[args.dataset](args.root / args.dataset)
+        kind = " (a synthetic stand-in)" * getattr(graphs, "is_synthetic", False)
+        return _fit(graphs[0], type(graphs).__name__ + kind, args)
+    _protect(args, *(args.out / name for name in _FILES))
+    data = read_tables(args.nodes, args.edges, **args.columns)
+    for kind in ("number", "date", "category"):
+        if names := [n for n in data.schema.features if data.schema.kinds[n] == kind]:
+            print(f"Read as {kind}: {', '.join(names)}")
+    _fit(data, " and ".join(p.name for p in (args.nodes, args.edges) if p), args)
+
+
+def score(args: Namespace) -> None:
+    model = args.model / MODEL if args.model.is_dir() else args.model
+    _protect(args, args.out, model=model)
+    detector = BLSDetector.load(model)
+    if detector.schema is None:
+        raise ValueError(f"{model} was not fitted on tables, so it cannot score any")
+    data = read_tables(args.nodes, args.edges, schema=detector.schema, **args.columns)
+    scores = detector.predict_proba(data)
+    table = score_table(data, scores, detector.threshold, args.budget)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(args.out) as part:
+        write_csv(table, part)
+    print(
+        f"Wrote {len(table):,} scores and {table['alert'].sum():,} alerts to {args.out}"
+    )
+
+
+def _fit(data: Data, title: str, args: Namespace) -> None:
+    args.out.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=args.out).close()  # Fail before the training.
+    print(f"Fitting {data.num_nodes:,} nodes and {data.num_edges:,} edges", flush=True)
+    full = copy.copy(data)
+    del full.train_mask, full.val_mask, full.test_mask
+    if "test_mask" not in data:
+        data.test_mask = hold_out(data.y, node_time(data), _TEST_SHARE, args.seed)
+    detector = BLSDetector(args.seed).fit(data)
+    scores = detector.predict_proba(full)
+    table = score_table(full, scores, detector.threshold, args.budget)
+    suspects = suspect_table(full, scores, detector.threshold)
+    found = report.findings(detector, data, full, scores)
+
+    # No file is replaced until all are written, and the model is replaced last.
+    with contextlib.ExitStack() as stack:
+        paths = [stack.enter_context(atomic(args.out / name)) for name in _FILES]
+        detector.save(paths[0])
+        write_csv(table, paths[1])
+        write_csv(suspects, paths[2])
+        paths[3].write_text(report.render(title, found), "utf-8", errors="replace")
+
+    for name, row in found["metrics"].items():
+        print(f"{name}: held-out AP {row['AP']:.3f}, AUC {row['AUC']:.3f}")
+    print(
+        f"{table['alert'].sum():,} alerts, and {len(suspects):,} suspect benign labels"
+    )
+    print(f"Wrote {', '.join(_FILES)} in {args.out}")
+    for warning in found["warnings"]:
+        print(warning, file=sys.stderr)
+
+
+def _protect(args: Namespace, *outputs: Path, model: Path | None = None) -> None:
+    inputs = [
+        path for path in (args.nodes, args.edges, model) if path and path.exists()
+    ]
+    for output in filter(Path.exists, outputs):
+        if output.is_dir():
+            raise ValueError(f"{output} is a folder, but a file is to be written there")
+        if any(map(output.samefile, inputs)):
+            raise ValueError(f"{output} is an input. Choose another --out.")

@@ -1,0 +1,73 @@
+"""Raw feature columns as numbers between 0 and 1, whatever their scale."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_KNOTS = 1024
+_MAX_LEVELS = 12  # of a category that get a column of their own
+_MIN_LEVEL_SHARE = 0.01
+
+
+class Encoder(NamedTuple):
+    """Gives a number its quantile, and a category its frequency.
+
+    Further columns flag missing values and the most common levels of a category.
+    """
+
+    knots: Tensor  # [F, _KNOTS]: the quantiles of each column
+    categorical: Tensor  # [F], bool
+    flagged: Tensor  # the columns that had missing values
+    level_column: Tensor
+    level_value: Tensor
+
+    @classmethod
+    def fit(cls, x: Tensor, categorical: Tensor) -> "Encoder":
+        knots = torch.zeros(x.size(1), _KNOTS, dtype=torch.float64)
+        levels: list[tuple[int, float]] = []
+        for number, column in enumerate(x.t()):
+            values = column[~column.isnan()].sort().values
+            if len(values):
+                middles = (2 * torch.arange(_KNOTS) + 1) * len(values) // (2 * _KNOTS)
+                knots[number] = values[middles]
+            if categorical[number]:
+                levels += [(number, value) for value in _common(values, len(x))]
+        columns, common = torch.tensor(levels, dtype=torch.float64).view(-1, 2).t()
+        flagged = x.isnan().any(dim=0).nonzero().squeeze(1)
+        return cls(knots, categorical, flagged, columns.long(), common)
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) + len(self.flagged) + len(self.level_column)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        out = torch.empty(x.t().shape, dtype=torch.float32)
+        for number, knots in enumerate(self.knots):
+            column = x[:, number].double().contiguous()
+            below = torch.searchsorted(knots, column)
+            up_to = torch.searchsorted(knots, column, right=True)
+            if self.categorical[number]:
+                # Any rare level may happen to be one knot, so one counts as none.
+                value = (up_to - below).clamp(min=1).log2() / _KNOTS.bit_length()
+            else:
+                value = (below + up_to) / (2 * _KNOTS)
+            out[number] = value.masked_fill(column.isnan(), 0.5)
+        levels = x[:, self.level_column] == self.level_value
+        return torch.cat([out.t(), x[:, self.flagged].isnan(), levels], dim=1)
+
+
+def _common(values: Tensor, num_rows: int) -> list[float]:
+    levels, counts = values.unique_consecutive(return_counts=True)
+    top = counts.argsort(descending=True, stable=True)[:_MAX_LEVELS]
+    return levels[top[counts[top] > max(1, _MIN_LEVEL_SHARE * num_rows)]].tolist()
+
+
+def piecewise_linear(x: Tensor, bins: int) -> Tensor:
+    """How far each value in [0, 1] fills each of some equal bins, centred on 0.
+
+    On quantiles this is the encoding of Gorishniy et al. (2022). It lets a linear
+    layer learn any curve of a feature, as a tree does.
+    """
+    starts = torch.arange(bins, device=x.device) + 0.5
+    return (bins * x[:, :, None] - starts).clamp_(-0.5, 0.5).flatten(1)
