@@ -27,7 +27,7 @@ def data_folder() -> Path:
     return Path(os.environ["TORCH_BLS_DATA"])
 
 
-@functools.lru_cache(maxsize=1)
+@functools.cache
 def load(name: str) -> Data:
     """Unscaled ``x``, ``y``, ``edge_index`` and ``edge_type``. Do not change them."""
     if name in PUBLISHED:

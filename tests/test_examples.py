@@ -20,6 +20,23 @@ def test_quickstart():
     assert min(map(float, scores)) > 0.8
 
 
+@pytest.mark.toolchain
+def test_distributed_training_resumes_to_the_same_result(tmp_path):
+    def train(name, epochs):
+        result = run_python(
+            *("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"),
+            *("--nproc-per-node=2", "examples/distributed_training.py"),
+            *("--epochs", epochs, "--checkpoint", tmp_path / name),
+            CUDA_VISIBLE_DEVICES="",
+        )
+        assert result.returncode == 0, result.stdout
+        saved = torch.load(tmp_path / name, weights_only=True)
+        return saved["model"], saved["reweighter"]["total"]
+
+    train("interrupted", 2)
+    torch.testing.assert_close(train("interrupted", 3), train("whole", 3))
+
+
 def test_selection_helps_on_accounts_and_devices(device):
     example = runpy.run_path(ROOT / "examples/accounts_and_devices.py")
     data = example["make_graph"](seed=0).to(device)

@@ -126,14 +126,13 @@ def test_meta_nodes_ride_along_but_train_once_in_an_epoch(make_loader, frauds):
     assert trained == dict.fromkeys(data.train_mask.nonzero().flatten().tolist(), 1)
 
 
-@pytest.mark.parametrize("rule", ["suspicion", "paper"])
-def test_mini_batches_learn_though_most_hold_no_fraud(make_loader, frauds, rule):
+def test_mini_batches_learn_though_many_hold_no_fraud(make_loader, frauds):
     data, meta = frauds
     loader = make_loader(
         data, [3, 3], data.train_mask, meta=meta, batch_size=8, shuffle=True
     )
     model = BLSNet(16, 8, conv="sage")
-    reweighter = MetaReweighter(model, rule=rule)
+    reweighter = MetaReweighter(model)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     without_fraud = 0
     for batch in itertools.chain(loader, loader):
@@ -159,6 +158,14 @@ def test_a_repeated_seed_gets_a_row_and_a_weight_each_time(frauds):
     assert_close(logits[:5], whole[seeds])
     reweighter(logits, batch.y, batch.train_mask, meta, batch.n_id, batch.batch_size)
     assert reweighter.weights[0] == reweighter.weights[2] == reweighter.weights[4] > 0
+
+
+def test_repeated_seeds_leave_the_edges_right(make_loader, graph):
+    seeds, meta = torch.tensor([4, 4, 2, 4, 1]), torch.tensor([2, 9])
+    [batch] = make_loader(graph, [-1, -1], seeds, meta=meta, batch_size=5)
+    assert_close(batch.n_id[batch.edge_index], graph.edge_index[:, batch.e_id])
+    assert_close(batch.n_id[: batch.batch_size], seeds[batch.input_id])
+    assert set(seeds[batch.input_id].tolist()) == {1, 2, 4}
 
 
 def test_a_new_meta_set_replaces_the_old(make_loader, graph):

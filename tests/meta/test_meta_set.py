@@ -39,6 +39,12 @@ def test_it_reads_only_training_labels(device):
     assert torch.equal(meta, select_meta_set(data.edge_index, other, data.train_mask))
 
 
+def test_the_default_size_has_a_limit():
+    nodes, edge_index = torch.arange(6000), make_edges(6000)
+    assert len(select_meta_set(edge_index, nodes % 2, nodes)) == 256
+    assert len(select_meta_set(edge_index, nodes % 2, nodes, ratio=0.05)) == 300
+
+
 def test_accounts_linked_only_through_devices(device):
     edges = torch.stack([torch.randint(100, (150,)), torch.randint(40, (150,))]).to(
         device

@@ -156,7 +156,7 @@ def test_the_default_rule_balances_and_lowers_hidden_frauds(device, last_layer):
         data.y[data.train_mask],
         data.y_true[data.train_mask],
     )
-    assert_close(theta[y == 1], torch.full_like(theta[y == 1], 0.5 / int(y.sum())))
+    assert_close(theta[y == 1].sum().item(), 0.5, rtol=1e-5, atol=0)
     assert_close(theta[y == 0].sum().item(), 0.5, rtol=1e-5, atol=0)
     assert theta[y != truth].mean() < 0.9 * theta[truth == 0].mean()
 
@@ -177,6 +177,14 @@ def test_state_resumes_to_the_same_weights(device, data, rule):
     assert_close(resumed.weights, reweighter.weights)
     with pytest.raises(ValueError, match="version"):
         resumed.load_state_dict(reweighter.state_dict() | {"version": 99})
+
+
+def test_a_copy_that_is_made_with_the_model_works_on(device, data):
+    model = Net(Linear(8, 2)).to(device)
+    reweighter = MetaReweighter(model)
+    train(model, reweighter, data, 6)
+    twin, copied = pickle.loads(pickle.dumps((model, reweighter)))
+    assert_close(step(copied, twin, data), step(reweighter, model, data))
 
 
 @RULES
@@ -259,12 +267,7 @@ def test_a_mini_batch_equals_the_same_nodes_in_the_full_graph(device, data, rule
         logits = model(data.x[n_id], n_id.argsort()[data.edge_index])
         args = logits, data.y[n_id], data.train_mask[n_id], data.meta
         assert_close(batched(*args, n_id=n_id, batch_size=100), wanted)
-    assert_close(
-        batched.state_dict()["suspicion"],
-        full.state_dict()["suspicion"],
-        atol=1e-4,
-        rtol=0,
-    )
+    assert_close(batched.suspects(), full.suspects())
     with pytest.raises(ValueError, match="not in this batch"):
         batched(*args, n_id=n_id + 300, batch_size=100)
 

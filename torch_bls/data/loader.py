@@ -18,7 +18,8 @@ def add_meta_seeds(loader: Loader, meta: Tensor) -> Loader:
 
     They follow the batch's own seeds and get whole neighbourhoods, but are not
     counted in ``batch.batch_size``. So a meta node is trained on only when it is
-    drawn as a seed, like any other node.
+    drawn as a seed, like any other node. Under PyG's ``NeighborSampler``, which gives
+    wrong edges for a batch with repeated seeds, a batch keeps the first of each.
 
     Args:
         loader: A ``NeighborLoader``, or any other ``NodeLoader``. It is changed in

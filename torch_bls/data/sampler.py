@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
+from torch_geometric.sampler import (
+    BaseSampler,
+    NeighborSampler,
+    NodeSamplerInput,
+    SamplerOutput,
+)
 from torch_geometric.sampler.neighbor_sampler import edge_sample
 
 from ..meta.nodes import as_global_ids
@@ -78,7 +84,10 @@ class MetaSeeds(BaseSampler):
         self.sampler, self.meta = sampler, as_global_ids("meta", meta).cpu().unique()
 
     def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> Any:
-        # No node is added twice: pyg-lib misnumbers a batch whose seeds repeat.
+        # pyg-lib misnumbers a batch whose seeds repeat, unless it is disjoint.
+        if isinstance(self.sampler, NeighborSampler) and not self.sampler.disjoint:
+            _, first = np.unique(index.node.numpy(), return_index=True)
+            index = index[torch.from_numpy(np.sort(first))]
         extra = self.meta[~torch.isin(self.meta, index.node)].to(index.node.dtype)
         time = index.time
         if time is not None:  # They must not see more than the seeds do.

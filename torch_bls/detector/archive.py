@@ -21,6 +21,7 @@ from .network import Network
 from .schema import Schema
 
 FORMAT, VERSION = "torch_bls.BLSDetector", 1
+FILE_NAME = "model.npz"
 _ENCODERS = ("features", "structure")
 
 
@@ -44,14 +45,19 @@ def write(path: str | os.PathLike[str], model: Model, settings: dict[str, Any]) 
     }
     for group, tensors in groups.items():
         arrays |= {f"{group}/{name}": value.numpy() for name, value in tensors.items()}
-    with atomic(path) as part, part.open("wb") as file:
+    with atomic(locate(path)) as part, part.open("wb") as file:
         np.savez_compressed(file, **arrays)
         file.flush()
         os.fsync(file.fileno())  # Some disks only now admit to being full.
 
 
+def locate(path: str | os.PathLike[str]) -> Path:
+    """The file itself, or the one that the command writes into a folder."""
+    return Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+
+
 def read(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
-    with Path(path).open("rb") as file:
+    with locate(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 header = json.loads(arrays["header"].tobytes())

@@ -43,7 +43,7 @@ def text(table: Table, name: str) -> pl.Series:
 
 def present(table: Table, name: str) -> pl.Series:
     """Text, or null where it says that the value is missing."""
-    column = text(table, name)
+    column = text(table, name).str.normalize("NFKC")
     return column.set(column.str.to_lowercase().is_in(_MISSING), None)
 
 

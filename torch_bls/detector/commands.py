@@ -12,14 +12,13 @@ from torch_geometric.data import Data
 
 from ..data import Amazon, DGraph, YelpChi, synthetic_fraud_graph
 from ..data.files import atomic
-from . import report
+from . import archive, report
 from .detector import BLSDetector
 from .labels import hold_out, node_time
 from .outputs import score_table, suspect_table, write_csv
 from .tables import read_tables
 
-MODEL = "model.npz"
-_FILES = (MODEL, "scores.csv", "suspects.csv", "report.html")
+_FILES = (archive.FILE_NAME, "scores.csv", "suspects.csv", "report.html")
 _DATA_SETS = {"yelpchi": YelpChi, "amazon": Amazon, "dgraph": DGraph}
 _TEST_SHARE = 0.2
 
@@ -62,7 +61,7 @@ def fit(args: Namespace) -> None:
 
 
 def score(args: Namespace) -> None:
-    model = args.model / MODEL if args.model.is_dir() else args.model
+    model = archive.locate(args.model)
     _protect(args, args.out, model=model)
     detector = BLSDetector.load(model)
     if detector.schema is None:
@@ -71,7 +70,7 @@ def score(args: Namespace) -> None:
     scores = detector.predict_proba(data)
     table = score_table(data, scores, detector.threshold, args.budget)
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(args.out) as part:
+    with atomic(args.out.resolve()) as part:
         write_csv(table, part)
     print(
         f"Wrote {len(table):,} scores and {table['alert'].sum():,} alerts to {args.out}"
@@ -106,8 +105,8 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
         f"{table['alert'].sum():,} alerts, and {len(suspects):,} suspect benign labels"
     )
     print(f"Wrote {', '.join(_FILES)} in {args.out}")
-    for warning in found["warnings"]:
-        print(warning, file=sys.stderr)
+    if found["warning"]:
+        print(found["warning"], file=sys.stderr)
 
 
 def _protect(args: Namespace, *outputs: Path, model: Path | None = None) -> None:
@@ -115,7 +114,9 @@ def _protect(args: Namespace, *outputs: Path, model: Path | None = None) -> None
         path for path in (args.nodes, args.edges, model) if path and path.exists()
     ]
     for output in filter(Path.exists, outputs):
-        if output.is_dir():
-            raise ValueError(f"{output} is a folder, but a file is to be written there")
+        if not output.is_file():
+            raise ValueError(
+                f"{output} is no plain file, but one is to be written there"
+            )
         if any(map(output.samefile, inputs)):
             raise ValueError(f"{output} is an input. Choose another --out.")

@@ -149,7 +149,7 @@ class BLSDetector:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "BLSDetector":
-        """Reads what :meth:`save` wrote. It unpickles nothing."""
+        """Reads what :meth:`save` or ``torch-bls fit`` wrote. It unpickles nothing."""
         model, settings = archive.read(path)
         detector = cls(**settings)
         detector._model = model

@@ -73,7 +73,7 @@ def findings(
         "relations": list(_relations(detector, full, y)),
         "aucs": [a for n, a in enumerate(aucs) if n < _COLUMNS or a[0] == ROW_ORDER],
         "leak_auc": LEAK_AUC,
-        "warnings": [_warning(name, auc) for name, auc in aucs if auc >= LEAK_AUC],
+        "warning": _warning(aucs),
         "has_open": has_open,
         "alerts": list(_alerts(detector, graph, ranking, y)),
     }
@@ -119,13 +119,13 @@ def _columns(data: Data) -> dict[str, tuple[Tensor, bool]]:
     return found | {ROW_ORDER: (torch.arange(len(x)), False)}
 
 
-def _warning(name: str, auc: float) -> str:
-    advice = (
-        "The detector does not read it, but a column derived from it would leak."
-        if name == ROW_ORDER
-        else "If it is filled in after a fraud is found, fit again with --ignore."
-    )
-    return f"Possible leak: {name} alone predicts the label (AUC {auc:.3f}). {advice}"
+def _warning(aucs: list[tuple[str, float]]) -> str:
+    found = [f"{name} (AUC {auc:.3f})" for name, auc in aucs if auc >= LEAK_AUC]
+    return (
+        f"Possible leak: the label follows almost from {' or from '.join(found)}. If a "
+        "column is filled in after a fraud is found, or numbers the sorted rows, fit "
+        "again with --ignore. The order itself is never an input."
+    ) * bool(found)
 
 
 def _relations(

@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,13 +16,13 @@ import polars as pl
 Source = str | os.PathLike[str] | pl.DataFrame | Any  # or a pandas DataFrame
 
 _MAX_TITLE_LINES = 50
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference
 _UNNAMED = re.compile(r"(unnamed:_\d+|__index_level_\d+__)?")  # a saved row index
 
 
 def normalise(name: str) -> str:
     """Column names match whatever their letter case and spacing."""
-    return "_".join(name.replace("\ufeff", "").casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 class Table:
@@ -144,9 +145,12 @@ def read_utf8(path: str | os.PathLike[str]) -> bytes:
             content = file.read()
     except Exception as error:  # Each compression has errors of its own.
         raise ValueError(f"{path} cannot be read: {error}") from error
-    text = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False
-    ).best()
+    readings = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    text = min(
+        readings, key=lambda match: _ENCODINGS.index(match.encoding), default=None
+    )
     if text is None or content.startswith((b"PK\x03\x04", b"PAR1")):
         raise ValueError(f"{path} is not text. Save it as CSV in UTF-8.")
     return str(text).encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")

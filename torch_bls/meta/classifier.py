@@ -47,7 +47,7 @@ class LinearClassifier:
 
     def gradient(self, weights: list[Tensor], nodes: Nodes) -> list[Tensor]:
         h = self._features(nodes)
-        r = residual(F.linear(h, *weights), nodes.y) / len(h)
+        r = residual(F.linear(h, *weights), nodes.y) / max(len(h), 1)
         return [r.t() @ h, r.sum(dim=0)][: len(weights)]
 
     def inner_products(self, direction: list[Tensor], nodes: Nodes) -> Tensor:
@@ -97,7 +97,7 @@ class ReplayedClassifier:
 
     def gradient(self, weights: list[Tensor], nodes: Nodes) -> list[Tensor]:
         with torch.enable_grad():
-            loss = self._losses(weights, nodes).mean()
+            loss = self._losses(weights, nodes).sum() / max(len(nodes.ids), 1)
             return list(
                 torch.autograd.grad(loss, self._parameters, materialize_grads=True)
             )

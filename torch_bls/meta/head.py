@@ -55,6 +55,12 @@ class Head:
             handle = module.register_forward_hook(tap, with_kwargs=True)
             weakref.finalize(self, handle.remove)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copied along with its model, as a spawned process gets it, it listens on."""
+        vars(self).update(state)
+        for tap in self._taps.values():
+            tap.listening = True
+
     def take(self) -> tuple[list[HeadCall], Tensor]:
         """The calls of the last forward pass, and the nodes' features ``[N, F]``."""
         again = not any(tap.is_waiting() for tap in self._taps.values())

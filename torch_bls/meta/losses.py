@@ -4,6 +4,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .nodes import Nodes
+
+
+def check_logits(logits: Tensor, nodes: Nodes) -> None:
+    if len(logits) < nodes.num_rows:
+        raise ValueError(
+            f"'logits' has {len(logits)} rows, but node {nodes.num_rows - 1} needs one"
+        )
+    if nodes.num_classes > max(logits.size(1), 2):
+        raise ValueError(
+            f"'y' holds the label {nodes.num_classes - 1}, but the logits stand for "
+            f"{max(logits.size(1), 2)} classes. Unknown labels must be negative."
+        )
+
 
 def fraud_logit(logits: Tensor) -> Tensor:
     """The log-odds of any class but the benign one."""

@@ -10,14 +10,14 @@ from ..ops.aggregate import spread
 from ..ops.graph import Neighbors, endpoints, graph_of
 from .nodes import labelled
 
-_MIN_PER_CLASS = 10
+_MIN_PER_CLASS, _MAX_PER_CLASS = 10, 128
 
 
 def select_meta_set(
     edge_index: Tensor | Mapping[tuple[str, str, str], Tensor],
     y: Tensor,
     index: Tensor,
-    ratio: float = 0.05,
+    ratio: float | None = None,
     node_type: str | None = None,
 ) -> Tensor:
     """The training nodes whose labels their neighbours most agree with.
@@ -32,13 +32,14 @@ def select_meta_set(
         y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
         index: The training nodes, as a mask or indices.
         ratio: Each class gives this share of the rarest class's size: at least
-            ten nodes, where there are that many.
+            ten nodes, where there are that many. By default it is 5%, up to 128
+            nodes, so that the meta set stays a small part of a mini-batch.
         node_type: With a dictionary of edges, the type that ``y`` belongs to.
 
     Returns:
         Sorted node indices, equally many of each class.
     """
-    if not 0 < ratio <= 1:
+    if ratio is not None and not 0 < ratio <= 1:
         raise ValueError(f"'ratio' must lie in (0, 1] (got {ratio})")
     train = labelled("index", index, y)
     votes = torch.zeros(
@@ -56,7 +57,8 @@ def select_meta_set(
     assortativity = (agreeing / heard.sum(dim=1)).nan_to_num(-1)
 
     rarest = min(len(nodes) for nodes in members)
-    size = min(rarest, max(_MIN_PER_CLASS, int(ratio * rarest)))
+    size = min(rarest // 20, _MAX_PER_CLASS) if ratio is None else int(ratio * rarest)
+    size = min(rarest, max(_MIN_PER_CLASS, size))
     chosen = []
     for nodes in members:
         for key in (agreeing, assortativity):

@@ -10,11 +10,12 @@ from torch.nn import Module
 from ..nn.pseudo_classifier import as_logits
 from .classifier import classifier_of
 from .head import Head, HeadCall
-from .losses import cross_entropy, fraud_logit
+from .losses import check_logits, cross_entropy, fraud_logit
 from .nodes import Nodes, labelled, locate
 from .paper_rule import paper_weights
 from .pseudo_loss import find_layers, supervise
-from .suspicion_rule import SuspicionRule
+from .ranks import Ranks
+from .suspicion_rule import Suspicion, corrected_logits
 
 RULES = ("suspicion", "paper")
 STATE_VERSION = 1
@@ -32,15 +33,19 @@ class MetaReweighter:
         model: The model, with or without :class:`BLSConv` layers.
         head: The module that produces the logits: a linear layer, an MLP or a
             conv. By default ``model.head``, or else the last layer that was added.
-        rule: ``"suspicion"`` balances the classes and lowers the benign labels
-            that keep pulling against the meta set. ``"paper"`` is Eq. 1-3.
+        rule: ``"suspicion"`` balances the classes and lowers the labels that
+            the model, corrected by the meta gradient, keeps contradicting.
+            ``"paper"`` is Eq. 1-3.
         lr: The look-ahead step :math:`\alpha` of the paper's rule.
-        min_weight: The floor :math:`\theta_{th}` of the paper's rule.
+        min_weight: The floor :math:`\theta_{th}`, relative to a full weight.
         node_type: In a heterogeneous model, the type that has the labels.
+        distributed: Whether the processes of ``torch.distributed``, if there are
+            any, train one model. Each step then weights their joined batch, so all
+            must call it. Pass ``False`` where each trains a model of its own.
 
     Attributes:
         weights: The last step's :math:`\theta`, in the order of the training nodes.
-            It sums to 1; an unlabelled node has 0.
+            It sums to 1, over all processes; an unlabelled node has 0.
 
     Example:
         >>> model = BLSNet(8, conv="sage")
@@ -58,6 +63,7 @@ class MetaReweighter:
         lr: float = 0.01,
         min_weight: float = 0.01,
         node_type: str | None = None,
+        distributed: bool = True,
     ) -> None:
         if rule not in RULES:
             raise ValueError(f"'rule' must be one of {RULES} (got {rule!r})")
@@ -68,7 +74,8 @@ class MetaReweighter:
         self.rule, self.lr, self.min_weight = rule, lr, min_weight
         self.weights: Tensor | None = None
         self._model, self._head = model, Head(model, head, node_type)
-        self._suspicion = SuspicionRule()
+        self._suspicion, self._distributed = Suspicion(), distributed
+        self._last: tuple[Tensor, Tensor, Tensor] | None = None
 
     def __call__(
         self,
@@ -105,13 +112,16 @@ class MetaReweighter:
                 "MetaReweighter gives a training loss; it needs gradients"
             )
         calls, h = self._head.take()
+        ranks = Ranks(len(train.ids), logits.device, self._distributed)
         with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
-            self._check(logits, calls, train, trusted)
-            theta = self._weigh(logits.detach(), calls, h, train, trusted, n_id)
+            self._check(logits, calls, train, trusted, ranks)
+            theta = self._weigh(logits.detach(), calls, h, train, trusted, n_id, ranks)
+            theta = ranks.own(theta).to(logits.dtype)
             self.weights = theta.new_zeros(train.size).index_copy_(
                 0, train.position, theta
             )
 
+        theta = theta * ranks.count  # DistributedDataParallel takes the ranks' mean.
         loss = (theta * cross_entropy(logits.index_select(0, train.ids), train.y)).sum()
         if layers := find_layers(self._model):
             loss = loss + supervise(layers, train, theta, self._head.node_type)
@@ -125,32 +135,76 @@ class MetaReweighter:
         train: Nodes,
         meta: Nodes,
         n_id: Tensor | None,
+        ranks: Ranks,
     ) -> Tensor:
-        if len(train.ids) == 0:
+        """The weights of the joined batch. Every rank keeps the state of all nodes."""
+        if ranks.rows == 0:
             return logits.new_zeros(0)
+        ids = train.ids if n_id is None else n_id.to(h.device)[train.ids].long()
+        ids, y = ranks.join(ids), ranks.join(train.y)
+        size, classes = train.num_rows, train.num_classes
+        if n_id is not None or ranks.count > 1:
+            size, classes = (torch.stack([ids.max(), y.max()]) + 1).tolist()
+        judged = ranks.join(corrected_logits(h, logits, train, meta, ranks))
+        self._suspicion.update(ids, y, judged, size)
+
         if self.rule == "paper":
             classifier = classifier_of(self._head, calls, h)
-            theta = paper_weights(classifier, train, meta, self.lr, self.min_weight)
-            return theta.to(logits.dtype)
-        ids = train.ids if n_id is None else n_id.to(h.device)[train.ids]
-        size = train.num_rows if n_id is None else int(ids.max()) + 1
-        return self._suspicion(h, logits, train, meta, ids, size)
+            theta = paper_weights(
+                classifier, train, meta, self.lr, self.min_weight, ranks
+            )
+        else:
+            is_meta = ids.new_zeros(
+                max(train.num_rows, meta.num_rows), dtype=torch.bool
+            )
+            trusted = ranks.join(is_meta.index_fill_(0, meta.ids, True)[train.ids])
+            theta = self._suspicion.weights(ids, y, trusted, classes, self.min_weight)
+        self._last = theta, y, cross_entropy(logits[meta.ids], meta.y)
+        return theta
+
+    def suspects(self) -> tuple[Tensor, Tensor]:
+        """The benign-labelled training nodes, the likeliest missed frauds first.
+
+        Returns:
+            Their global ids, and their fraud probabilities, averaged over the run
+            as logits. These are good for ranking, but overstate the risk.
+        """
+        state = self._suspicion
+        if state.steps == 0:
+            raise RuntimeError("There are no suspects before the first training step")
+        ids = ((state.mass > 0) & ~state.is_fraud).nonzero().squeeze(1)
+        suspicion, order = state.of(ids).sort(descending=True, stable=True)
+        return ids[order], suspicion.sigmoid()
+
+    def diagnostics(self) -> dict[str, Tensor]:
+        """Figures of the last step, for a log. Before the first there are none.
+
+        Returns:
+            ``fraud_weight``, the frauds' share of the weight; ``effective_share``,
+            the effective sample size over the number of training nodes; and
+            ``meta_loss``, the mean cross entropy of this process's meta nodes.
+        """
+        if self._last is None:
+            return {}
+        theta, y, meta_losses = self._last
+        return {
+            "fraud_weight": (theta * (y > 0)).sum(),
+            "effective_share": 1 / (len(theta) * theta.square().sum()),
+            "meta_loss": meta_losses.mean(),
+        }
 
     def _check(
-        self, logits: Tensor, calls: list[HeadCall], train: Nodes, meta: Nodes
+        self,
+        logits: Tensor,
+        calls: list[HeadCall],
+        train: Nodes,
+        meta: Nodes,
+        ranks: Ranks,
     ) -> None:
         own = self._head.logits([call.out for call in calls])
         rows = max(train.num_rows, meta.num_rows)
-        if len(logits) < rows:
-            raise ValueError(
-                f"'logits' has {len(logits)} rows, but node {rows - 1} needs one"
-            )
-        classes = max(train.num_classes, meta.num_classes)
-        if classes > max(logits.size(1), 2):
-            raise ValueError(
-                f"'y' holds the label {classes - 1}, but the logits stand for "
-                f"{max(logits.size(1), 2)} classes. Unknown labels must be negative."
-            )
+        check_logits(logits, train)
+        check_logits(logits, meta)
         if not (meta.has_benign and meta.num_classes > 1):
             raise ValueError("The meta set needs labelled nodes of both classes")
 
@@ -162,9 +216,11 @@ class MetaReweighter:
         if matches and (len(calls) == 1 or self.rule == "paper"):
             gap = fraud_logit(given) - fraud_logit(own.index_select(0, ids))
             matches = gap.abs().max() <= 0.02 * (1 + given.abs().max())
-        if finite & matches:  # the one synchronisation of a step
+        # All ranks raise together, in the one synchronisation of a full-batch step.
+        faults = ranks.sum(torch.stack([~finite, ~(finite & matches)])).tolist()
+        if not any(faults):
             return
-        if not finite:
+        if faults[0]:
             raise FloatingPointError(
                 "Some logits of the training or meta nodes are not finite. Check the "
                 "features for NaN, or lower the learning rate."

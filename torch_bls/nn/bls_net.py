@@ -59,6 +59,7 @@ class BLSNet(torch.nn.Module):
             for width in widths
         )
         self.head = Linear(hidden_channels, 2)
+        self.num_relations = num_relations
         self._hops = hops_of(self.layers[0].convs[0])
 
     def reset_parameters(self) -> None:
@@ -81,8 +82,9 @@ class BLSNet(torch.nn.Module):
         returns the seeds' logits alone, and skips the work that they do not need.
         """
         if num_sampled_nodes is None and num_sampled_edges is None:
+            relations = _split(edge_index, edge_type, self.num_relations)
             for layer in self.layers:
-                x = layer(x, edge_index, edge_type)
+                x = layer(x, relations)
             return self.head(x)
         if num_sampled_nodes is None or num_sampled_edges is None:
             raise ValueError("Pass both 'num_sampled_nodes' and 'num_sampled_edges'")
@@ -132,11 +134,13 @@ class BLSLayer(torch.nn.Module):
     def forward(
         self,
         x: Tensor,
-        edge_index: Tensor,
+        relations: Tensor | list[Tensor],
         edge_type: Tensor | None = None,
         num_targets: int | None = None,
     ) -> Tensor:
-        relations = _split(edge_index, edge_type, len(self.convs))
+        """Takes each relation's edges, or one ``edge_index`` and its types."""
+        if isinstance(relations, Tensor):
+            relations = _split(relations, edge_type, len(self.convs))
         heard = [
             conv(x, edges, num_targets=num_targets)
             for conv, edges in zip(self.convs, relations, strict=True)

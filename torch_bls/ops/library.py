@@ -14,6 +14,8 @@ import torch_geometric
 from torch import Tensor
 
 _LIBRARY = torch.library.Library("torch_bls", "DEF")
+# conda-forge's pyg-lib comes with torch 2.7, which has no such tag.
+_TAGS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 _REINSTALL = "install {} and reinstall torch_bls (`pip install -v` shows the build)"
 _REMEDIES = {
     "cpu": _REINSTALL.format("GCC or Clang"),
@@ -28,7 +30,7 @@ _warned: set[str] = set()
 
 def define(schema: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Registers an operator that runs Python code, opaque to ``torch.compile``."""
-    name = _LIBRARY.define(schema, tags=(torch.Tag.cudagraph_unsafe,))
+    name = _LIBRARY.define(schema, tags=_TAGS)
     _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
     torch.library.register_fake(f"torch_bls::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.torch_bls, name).default

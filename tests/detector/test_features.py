@@ -1,0 +1,128 @@
+import math
+
+import pytest
+import torch
+from scipy.stats import rankdata
+from sklearn.linear_model import LogisticRegression
+from torch.testing import assert_close
+from torch_geometric.data import Data
+
+from torch_bls.detector.calibration import Blend
+from torch_bls.detector.channels import Layout, neighbor_mean
+from torch_bls.detector.encoder import Encoder, piecewise_linear
+from torch_bls.detector.evidence import Evidence
+from torch_bls.detector.labels import hold_out, training_split
+from torch_bls.detector.leaks import single_column_aucs
+
+
+def test_numbers_become_their_ranks():
+    x = torch.stack([(20 * torch.randn(3000)).exp(), torch.randint(4, (3000,))], dim=1)
+    encoded = Encoder.fit(x, torch.tensor([False, False]))(x)
+    expected = torch.tensor((rankdata(x, axis=0) - 0.5) / 3000).float()
+    assert_close(encoded, expected, atol=1e-3, rtol=0)
+
+
+def test_missing_values_and_categories():
+    nan = math.nan
+    x = torch.tensor([[nan, 7], [nan, 7], [nan, 7], [nan, 3]]).repeat(10, 1)
+    encoder = Encoder.fit(x, torch.tensor([False, True]))
+    encoded = encoder(torch.tensor([[nan, 7], [nan, 3], [nan, 5]]))
+    assert encoded[:, 2:].tolist() == [[1, 1, 0], [1, 0, 1], [1, 0, 0]]
+    assert encoded[0, 1] > encoded[1, 1] > encoded[2, 1] == 0
+    assert encoded[:, 0].tolist() == [0.5] * 3
+
+
+def test_piecewise_linear():
+    filled = piecewise_linear(torch.tensor([[0.375, 1.0]]), 4) + 0.5
+    assert filled.tolist() == [[1, 0.5, 0, 0, 1, 1, 1, 1]]
+
+
+def dense(channel, size):
+    return neighbor_mean(channel, torch.eye(size)) > 0
+
+
+def test_channels_merge_directions_repeats_and_rare_relations():
+    edge_type = torch.repeat_interleave(torch.tensor([3, 50, 4, 60, 70, 80, 5]))
+    edges = torch.randint(30, (2, len(edge_type)))
+    data = Data(edge_index=edges, edge_type=edge_type, num_nodes=30)
+    layout = Layout.fit(data)
+    assert layout.names == ["1", "3", "4", "5", "other relations", "incoming"]
+    groups = [[1], [3], [4], [5], [0, 2, 6], list(range(7))]
+    for name, group, channel in zip(
+        layout.names, groups, layout.channels(data), strict=True
+    ):
+        expected = torch.zeros(30, 30, dtype=torch.bool)
+        for (source, target), kind in zip(edges.t(), edge_type, strict=True):
+            if kind in group and source != target:
+                expected[target, source] = True
+        expected = expected if name == "incoming" else expected | expected.t()
+        assert torch.equal(dense(channel, 30), expected)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_evidence_equals_dense_sums(timed):
+    size, rate = 80, 0.3
+    data = Data(edge_index=torch.randint(size, (2, 300)), num_nodes=size)
+    channel = Layout.fit(data).channels(data)[0]
+    y, time = torch.randint(-1, 2, (size,)), torch.randint(40, (size,)).double()
+    evidence = Evidence(y, rate, torch.arange(size), time if timed else None)
+    fold = evidence.fold
+    hears = (fold[:, None] > fold if timed else fold[:, None] != fold) & (y >= 0)
+    assert not timed or (time[:, None] > time)[hears].all()
+
+    def excess(reach, prior):
+        return (reach * hears) @ (y - rate) / ((reach * hears).sum(dim=1) + prior)
+
+    one = dense(channel, size).float()
+    two = one @ (one / one.sum(dim=1, keepdim=True).clamp(min=1))
+    near, _, far = evidence.of_neighbors(channel)
+    assert_close((near, far), (excess(one, 1), excess(two, 1)))
+    value = torch.randint(5, (size,)).double()
+    column = value.masked_fill(value == 0, math.nan)
+    assert_close(
+        evidence.of_equals(column), excess((value[:, None] == value).float(), 5)
+    )
+
+
+@pytest.mark.parametrize("stride", [1, 16, 2**20])
+def test_folds_are_even_whatever_the_numbering(stride):
+    fold = Evidence(torch.zeros(3200), 0, stride * torch.arange(3200), None).fold
+    assert fold.bincount(minlength=16).min() > 150
+
+
+def test_validation_takes_the_latest_nodes():
+    y, time = torch.randint(-1, 2, (600,)), torch.randint(50, (600,))
+    train, val = training_split(Data(y=y, time=time, num_nodes=600), y, seed=0)
+    assert time[train].max() < time[val].min()
+    assert torch.equal(train | val, y >= 0)
+    assert 0.15 < val.sum() / (y >= 0).sum() <= 0.2
+
+
+def test_times_that_allow_no_split():
+    y = (torch.arange(100) < 30).long()
+    with pytest.raises(ValueError, match="too few different times"):
+        hold_out(y, torch.zeros(100), 0.2, 0)
+    with pytest.raises(ValueError, match=r"latest .* 0 frauds"):
+        hold_out(y, torch.arange(100), 0.2, 0)
+
+
+def test_the_blend_is_a_logistic_regression():
+    logits = 3 * torch.randn(20_000, 2) + 2
+    y = (logits @ torch.tensor([0.2, 0.6]) - 4).sigmoid().bernoulli()
+    expected = LogisticRegression().fit(logits, y).predict_proba(logits)[:, 1]
+    assert (Blend.fit(logits, y)(logits) - torch.tensor(expected)).abs().max() < 0.02
+
+
+def test_the_leak_check_sees_curves_and_gaps_but_not_ids():
+    y = (torch.rand(2000) < 0.1).long()
+    noise = torch.randn(2000)
+    columns = {
+        "curve": (noise + 9 * y * noise.sign(), False),
+        "gap": (noise.masked_fill(y == 0, math.nan), False),
+        "category": (torch.randint(20, (2000,)) * 2 + y, True),
+        "id": (torch.arange(2000), True),
+        "noise": (noise, False),
+    }
+    found = dict(single_column_aucs(columns, y))
+    assert min(found[name] for name in ("curve", "gap", "category")) > 0.97
+    assert max(found["id"], found["noise"]) < 0.6

@@ -1,0 +1,47 @@
+"""The reweighter under Lightning."""
+
+from typing import Any
+
+from .reweighter import MetaReweighter
+
+try:
+    from lightning.pytorch import Callback, LightningModule, Trainer
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'The callback needs Lightning: pip install ".[lightning]" in a clone of torch_bls'
+    ) from error
+
+
+class ReweighterCallback(Callback):
+    """Keeps a reweighter's state in Lightning's checkpoints, and logs its diagnostics.
+
+    ``training_step`` still calls the reweighter itself.
+
+    Args:
+        reweighter: The one that ``training_step`` calls.
+        prefix: Goes before the name of each of :meth:`MetaReweighter.diagnostics`.
+            Callbacks for several reweighters each need their own.
+    """
+
+    def __init__(self, reweighter: MetaReweighter, prefix: str = "bls/") -> None:
+        if not isinstance(reweighter, MetaReweighter):
+            raise TypeError(
+                f"Expected a MetaReweighter (got {type(reweighter).__name__})"
+            )
+        self.reweighter, self.prefix = reweighter, prefix
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(prefix=self.prefix)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.reweighter.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.reweighter.load_state_dict(state_dict)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
+    ) -> None:
+        for name, value in self.reweighter.diagnostics().items():
+            pl_module.log(self.prefix + name, value, on_step=True, on_epoch=False)
