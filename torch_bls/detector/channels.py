@@ -114,4 +114,5 @@ def _adjacencies(
 
 def _neighbors(adjacency: csr_array) -> Neighbors:
     edges = torch.from_numpy(np.stack(adjacency.tocoo().coords[::-1]))
-    return Neighbors(graph_of(edges, *adjacency.shape, loops=False))
+    size = adjacency.shape[0]
+    return Neighbors(graph_of(edges, size, size, loops=False))

@@ -69,13 +69,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "write synthetic tables and fit them",
         "The tables show the format that fit expects.",
     )
-    demo.add_argument(
-        "--out",
-        type=Path,
-        default=Path("torch-bls-demo"),
-        metavar="DIR",
-        help="the folder to write (default: %(default)s)",
-    )
+    _add_folder(demo, "--out", "the folder to write", "torch-bls-demo")
 
     fit = command(
         "fit",
@@ -91,16 +85,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="a published data set, in place of tables",
     )
     _add_tables(fit, required=False)
-    fit.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="the folder to write"
-    )
-    fit.add_argument(
-        "--root",
-        type=Path,
-        default=Path("data"),
-        metavar="DIR",
-        help="where data sets are kept (default: %(default)s)",
-    )
+    _add_folder(fit, "--out", "the folder to write")
+    _add_folder(fit, "--root", "where data sets are kept", "data")
     _add_columns(fit, [*_COLUMN_LISTS, *_COLUMN])
 
     score = command(
@@ -138,6 +124,15 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if not (args.dataset or (args.nodes and (args.edges or args.link))):
             fit.error("give --nodes with --edges or --link, or the name of a data set")
     return args
+
+
+def _add_folder(
+    parser: argparse.ArgumentParser, flag: str, text: str, default: str | None = None
+) -> None:
+    text += f" (default: {default})" if default else ""
+    parser.add_argument(
+        flag, type=Path, default=default, required=not default, metavar="DIR", help=text
+    )
 
 
 def _add_tables(parser: argparse.ArgumentParser, required: bool) -> None:

@@ -101,9 +101,8 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
 
     for name, row in found["metrics"].items():
         print(f"{name}: held-out AP {row['AP']:.3f}, AUC {row['AUC']:.3f}")
-    print(
-        f"{table['alert'].sum():,} alerts, and {len(suspects):,} suspect benign labels"
-    )
+    print(f"Alerts among the unlabelled rows: {table['alert'].sum():,}")
+    print(f"Suspects among the benign rows: {len(suspects):,}")
     print(f"Wrote {', '.join(_FILES)} in {args.out}")
     if found["warning"]:
         print(found["warning"], file=sys.stderr)

@@ -121,7 +121,7 @@ def _complete(
             kinds[name] = "category"
         else:
             kinds[name] = cells.kind_of(nodes, name)
-    relations = [] if edges is None else _relations(schema, edges).unique().sort()
+    relations = [] if edges is None else sorted(_relations(schema, edges).unique())
     return schema._replace(
         kinds=kinds, relations=[*relations, *map(_linked, schema.link)]
     )

@@ -61,7 +61,7 @@ def boost(
         [lightgbm.Dataset(val[0].numpy(), val[1].numpy())],
         callbacks=[
             lightgbm.early_stopping(_PATIENCE, verbose=False),
-            lambda _: on_tree(),  # type: ignore[list-item]
+            lambda _: on_tree(),
         ],
     )
 

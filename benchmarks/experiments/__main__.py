@@ -1,0 +1,71 @@
+"""The paper's experiments and their controls: trains, then writes tables and plots.
+
+Each finished trial is kept in --results, so an interrupted run goes on from there.
+Empty that folder after changing the library. The published YelpChi and Amazon are
+read from, or downloaded to, folders of those names in TORCH_BLS_DATA.
+"""
+
+import argparse
+import dataclasses
+import json
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from ..graphs import FILES, PUBLISHED, load
+from .report import write_report
+from .studies import all_trials
+from .trial import Trial, run
+
+
+def path_of(folder: Path, trial: Trial) -> Path:
+    return folder / ("_".join(map(str, dataclasses.astuple(trial))) + ".json")
+
+
+def run_and_store(trial: Trial, path: Path) -> None:
+    torch.set_num_threads(1)  # A process for each core is faster than threads.
+    torch.set_flush_denormal(True)
+    start = time.process_time()
+    result = run(trial) | {"seconds": time.process_time() - start}
+    path.with_suffix(".part").write_text(json.dumps(result))
+    path.with_suffix(".part").replace(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.experiments", None, __doc__)
+    names = [*FILES, *PUBLISHED]
+    parser.add_argument("--graphs", nargs="+", choices=names, default=list(FILES))
+    parser.add_argument("--results", type=Path, default=Path("results/experiments"))
+    parser.add_argument("--out", type=Path, default=Path("docs/results"))
+    parser.add_argument("--jobs", type=int, default=torch.get_num_threads())
+    args = parser.parse_args()
+
+    paths = {trial: path_of(args.results, trial) for trial in all_trials(args.graphs)}
+    todo = [trial for trial, path in paths.items() if not path.exists()]
+    for graph in dict.fromkeys(trial.graph for trial in todo):
+        load(graph)  # once, before several workers would download it
+    args.results.mkdir(parents=True, exist_ok=True)
+    # glibc would hand each step's memory back to the system, and fault it in again.
+    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
+        os.environ.setdefault(name, str(2 * 10**9))
+    pool = ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn"))
+    try:
+        running = [pool.submit(run_and_store, trial, paths[trial]) for trial in todo]
+        for finished in tqdm(as_completed(running), total=len(todo), unit="trial"):
+            finished.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    results = {trial: json.loads(path.read_text()) for trial, path in paths.items()}
+    write_report(results, args.graphs, args.out)
+    hours = sum(result["seconds"] for result in results.values()) / 3600
+    print(f"{len(results)} trials in {hours:.1f} core hours; see {args.out}")
+
+
+if __name__ == "__main__":
+    main()
