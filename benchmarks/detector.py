@@ -15,8 +15,6 @@ from unittest import mock
 
 import torch
 import xgboost
-from common import print_row
-from graphs import FILES, load
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import spmm, to_torch_csr_tensor
@@ -24,6 +22,9 @@ from torch_geometric.utils import spmm, to_torch_csr_tensor
 from torch_bls import BLSDetector, metrics
 from torch_bls.data import hide_frauds, stratified_split
 from torch_bls.detector.calibration import Blend
+
+from .graphs import FILES, load, seeds_of
+from .tables import print_columns, print_row
 
 Scores = Iterator[tuple[str, Tensor]]
 
@@ -142,8 +143,7 @@ def print_tables(records: list[dict], graphs: list[str], shares: list[float]) ->
         shares, ("AP", "AUC", "G-Mean", "calibration error")
     ):
         print(f"\nTest {metric} at {hidden:.0%} hidden fraud\n")
-        print_row("", *graphs, "mean")
-        print("|" + "---|" * (len(graphs) + 2))
+        print_columns("", *graphs, "mean")
         for row in ROWS if metric == "AP" else (BASELINE, DETECTOR):
             runs = [values[hidden, metric, row, graph] for graph in graphs]
             mean = [statistics.mean(map(statistics.mean, runs))] if all(runs) else []
@@ -155,17 +155,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", nargs="+", default=list(FILES))
     parser.add_argument("--hidden", nargs="+", type=float, default=[0.0, 0.4])
-    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--fits", nargs="+", choices=list(FITS), default=list(FITS))
-    parser.add_argument("--results", type=Path, default=Path("data/detector.jsonl"))
+    parser.add_argument("--results", type=Path, default=Path("results/detector.jsonl"))
     args = parser.parse_args()
 
     args.results.parent.mkdir(parents=True, exist_ok=True)
     args.results.touch()
     records = [json.loads(line) for line in args.results.read_text().splitlines()]
-    for seed, graph, hidden, fit in itertools.product(
-        range(args.seeds), args.graphs, args.hidden, args.fits
-    ):
+    splits = [(graph, seed) for graph in args.graphs for seed in seeds_of(graph)]
+    for (graph, seed), hidden, fit in itertools.product(splits, args.hidden, args.fits):
         run = [graph, hidden, seed, fit]
         if all(record["run"] != run for record in records):
             records.append({"run": run, "rows": measure(graph, hidden, seed, fit)})

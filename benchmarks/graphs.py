@@ -21,6 +21,10 @@ FILES = {
 PUBLISHED = {"YelpChi": YelpChi, "Amazon": Amazon}
 
 
+def seeds_of(graph: str) -> range:
+    return range(3 if graph.startswith("YelpChi") else 5)
+
+
 def data_folder() -> Path:
     if "TORCH_BLS_DATA" not in os.environ:
         raise SystemExit("Set TORCH_BLS_DATA to the folder that holds the graphs")

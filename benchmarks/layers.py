@@ -9,22 +9,15 @@ import copy
 from collections.abc import Callable
 
 import torch
-from common import (
-    GRAPHS,
-    TITLES,
-    parser,
-    peak_megabytes,
-    print_header,
-    print_row,
-    race,
-    time_once,
-    times,
-)
 from torch import Tensor
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.utils import to_torch_csr_tensor
 
 from torch_bls import BLSConv, pseudo_loss
+
+from .shapes import GRAPHS, TITLES, parser
+from .tables import print_header, print_row, times
+from .timing import peak_megabytes, race, time_once
 
 CONVS: dict[str, Callable[[int], nn.MessagePassing]] = {
     "SAGE": lambda w: nn.SAGEConv(w, w),

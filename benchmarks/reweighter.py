@@ -8,10 +8,13 @@ import statistics
 
 import torch
 import torch.nn.functional as F
-from common import GRAPHS, TITLES, parser, print_header, print_row, time_once
 
 from torch_bls import BLSNet, MetaReweighter, pseudo_loss, select_meta_set
 from torch_bls.data import stratified_split
+
+from .shapes import GRAPHS, TITLES, parser
+from .tables import print_header, print_row
+from .timing import time_once
 
 
 def measure(graph: str, conv: str, device: str) -> None:

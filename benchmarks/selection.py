@@ -1,21 +1,15 @@
 """select_neighbors beside PyG's topk, the best plain torch, and one gather."""
 
 import torch
-from common import (
-    GRAPHS,
-    TITLES,
-    parser,
-    peak_megabytes,
-    print_header,
-    print_row,
-    race,
-    times,
-)
 from torch import Tensor
 from torch_geometric.index import index2ptr
 from torch_geometric.nn.pool.select.topk import topk
 
 from torch_bls.ops import select_neighbors
+
+from .shapes import GRAPHS, TITLES, parser
+from .tables import print_header, print_row, times
+from .timing import peak_megabytes, race
 
 
 def packed_sort(rowptr: Tensor, row: Tensor, col: Tensor, prob: Tensor) -> Tensor:

@@ -36,7 +36,9 @@ struct Arguments {
           " is on another device");
     check(tensor.sizes().equals(shape), " has the wrong shape");
     check(tensor.is_contiguous(), " must be contiguous");
-    return static_cast<const T*>(tensor.const_data_ptr());
+    // An empty tensor has no memory, but to a kernel null means "not given".
+    static const T nothing{};
+    return tensor.numel() ? static_cast<const T*>(tensor.const_data_ptr()) : &nothing;
   }
 
   template <typename T>

@@ -1,4 +1,4 @@
-"""Mini-batch training in several processes, on a synthetic graph. Run it again to resume.
+"""Mini-batches in several processes, on a synthetic graph. Run it again to resume.
 
 torchrun --standalone --nproc-per-node 2 examples/distributed_training.py
 """

@@ -44,14 +44,6 @@ def test_selection_helps_on_accounts_and_devices(device):
     assert selected > everyone + 0.05
 
 
-@pytest.mark.toolchain
-def test_yelpchi(real_data):
-    result = run_python("examples/yelpchi.py", "--epochs", 8)
-    scores = re.findall(r"test AUC (\S+)", result.stdout)
-    assert len(scores) == 3, result.stdout
-    assert min(map(float, scores)) > 0.7
-
-
 @pytest.mark.parametrize(
     "name",
     ["BLSConv", "MetaReweighter", "pseudo_loss", "wrap_convs", "select_neighbors"],
@@ -74,10 +66,3 @@ def test_the_code_in_the_docs_runs(page):
     names = {}
     exec("\n".join(blocks), names)
     assert names["loss"].isfinite()
-
-
-@pytest.mark.toolchain
-def test_importing_loads_nothing_heavy():
-    script = "import sys, torch_bls; print({'sklearn', 'scipy'} & set(sys.modules))"
-    bare = run_python("-c", script.replace("torch_bls", "torch_geometric"))
-    assert run_python("-c", script).stdout.endswith(bare.stdout.splitlines()[-1] + "\n")

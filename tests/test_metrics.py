@@ -1,6 +1,7 @@
 import pytest
 import torch
 from pytest import approx  # noqa: PT013
+from sklearn.metrics import f1_score, recall_score
 
 from torch_bls import metrics
 
@@ -20,6 +21,16 @@ def test_by_hand(device):
         1,
         1,
     ]
+
+
+@pytest.mark.parametrize("threshold", [-1, 0.3, 0.8, 2])
+def test_against_scikit_learn(threshold):
+    y, score = torch.randint(2, (200,)), torch.rand(200)
+    alerts = score >= threshold
+    recalls = recall_score(y, alerts, average=None)
+    assert metrics.g_mean(y, score, threshold) == approx(recalls.prod() ** 0.5)
+    wanted = f1_score(y, alerts, average="macro")
+    assert metrics.f1_macro(y, score, threshold) == approx(wanted)
 
 
 def test_ties_earn_no_recall_from_the_order_of_the_nodes():

@@ -3,14 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from . import data, metrics, ops
+from .config import __version__ as __version__
+from .config import show_config
 from .meta import MetaReweighter, pseudo_loss, select_meta_set
 from .nn import BLSConv, BLSNet, wrap_convs
-from .ops import show_config
 
 if TYPE_CHECKING:
     from .detector import BLSDetector as BLSDetector
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BLSConv",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .meta.nodes import as_labels
+from .ops.inputs import as_labels
 
 __all__ = [
     "auc",
@@ -36,6 +36,12 @@ def _known(y: Tensor, score: Tensor) -> tuple[np.ndarray, np.ndarray]:
     return is_fraud.numpy(), score.numpy()
 
 
+def _confusion(y: Tensor, score: Tensor, threshold: float) -> np.ndarray:
+    """The number of nodes by label, in rows, and by alert."""
+    is_fraud, scores = _known(y, score)
+    return np.bincount(2 * is_fraud + (scores >= threshold), minlength=4).reshape(2, 2)
+
+
 # scikit-learn takes a second to import, so each function imports what it needs.
 
 
@@ -55,20 +61,14 @@ def average_precision(y: Tensor, score: Tensor) -> float:
 
 def g_mean(y: Tensor, score: Tensor, threshold: float = 0.5) -> float:
     """The geometric mean of both classes' recalls, alerting from ``threshold`` up."""
-    from sklearn.metrics import recall_score
-
-    is_fraud, scores = _known(y, score)
-    return float(
-        recall_score(is_fraud, scores >= threshold, average=None).prod() ** 0.5
-    )
+    counts = _confusion(y, score, threshold)
+    return float((counts.diagonal() / counts.sum(axis=1)).prod() ** 0.5)
 
 
 def f1_macro(y: Tensor, score: Tensor, threshold: float = 0.5) -> float:
     """The mean of the two classes' F1 scores, alerting from ``threshold`` up."""
-    from sklearn.metrics import f1_score
-
-    is_fraud, scores = _known(y, score)
-    return float(f1_score(is_fraud, scores >= threshold, average="macro"))
+    counts = _confusion(y, score, threshold)
+    return float((counts.diagonal() / (counts.sum(axis=0) + counts.sum(axis=1))).sum())
 
 
 def best_threshold(y: Tensor, score: Tensor) -> float:

@@ -45,7 +45,7 @@ class Dice(Module):
 
 
 def make_model(name: str, data: Data, width: int, rho: float, random: bool) -> Module:
-    """``MLP``; a conv's name; with ``_M`` its multi-relation form, ``_M1`` one layer."""
+    """``MLP``; a conv; with ``_M`` its multi-relation form, ``_M1`` in one layer."""
     conv, _, form = name.lower().partition("_")
     if conv == "mlp":
         return Features([data.num_features, width, width, 2], norm=None)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..graphs import seeds_of
 from .trial import Trial
 
 Rows = dict[str, dict[str, Any]]
@@ -49,10 +50,6 @@ RULES: Rows = {
 VERIFIED: Rows = {
     name: RULES[name] | HIDDEN | {"verified": True} for name in list(RULES)[:3]
 }
-
-
-def seeds_of(graph: str) -> range:
-    return range(3 if graph.startswith("YelpChi") else 5)
 
 
 def trials_of(graph: str, options: dict[str, Any]) -> list[Trial]:

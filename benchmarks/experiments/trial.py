@@ -135,7 +135,7 @@ def fit(trial: Trial, data: Data) -> tuple[Tensor, Tensor, Loss]:
 
 
 def _whole_batch(data: Data) -> Data:
-    """A full batch, ordered so that a last layer can skip all but the training nodes."""
+    """A full batch, ordered so that a last layer computes only the training nodes."""
     [batch] = neighbor_loader(data, [-1] * 4, data.train_mask, data.num_nodes)
     batch.edge_index = batch.edge_index.int()
     return batch

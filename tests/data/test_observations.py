@@ -104,7 +104,7 @@ def assert_equals_oracle(data):
 
 
 def test_against_brute_force(timed_graph, monkeypatch):
-    monkeypatch.setattr("torch_bls.data.observations._CHUNK", 50)
+    monkeypatch.setattr("torch_bls.data.statistics._CHUNK", 50)
     found = assert_equals_oracle(timed_graph)
     frauds = timed_graph.x[timed_graph.y == 1].tolist()
     counts = Counter(sum(not value >= 0 for value in row) for row in frauds)

@@ -71,7 +71,10 @@ def work(rank, folder):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    script = "import runpy, sys; sys.path += ['tests']; runpy.run_path(sys.argv[1], None, '__main__')"
+    script = (
+        "import runpy, sys; sys.path += ['tests'];"
+        "runpy.run_path(sys.argv[1], None, '__main__')"
+    )
     result = run_python("-c", script, __file__, folder, CUDA_VISIBLE_DEVICES="")
     assert result.returncode == 0, result.stdout
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]

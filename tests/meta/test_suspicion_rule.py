@@ -103,3 +103,18 @@ def test_diagnostics():
     assert figures["fraud_weight"].item() == pytest.approx(0.5)
     assert figures["effective_share"].item() == pytest.approx(4 * 0.2 * 0.8)
     assert figures["meta_loss"] > 0
+
+
+def test_one_graph_does_not_judge_the_rows_of_the_next():
+    y = (torch.arange(100) < 30).long()
+    head, nodes = Linear(3, 2), torch.arange(100)
+    reweighter = MetaReweighter(head)
+
+    def weights(labels):
+        reweighter(head(torch.randn(100, 3)), labels, nodes, nodes[[0, -1]])
+        return reweighter.weights
+
+    for _ in range(8):
+        last = weights(y.clone())
+    assert last.unique().numel() > 2
+    assert_close(weights(y.flip(0)), 0.5 / y.bincount()[y.flip(0)])

@@ -4,39 +4,10 @@ import contextlib
 
 import pytest
 import torch
-from helpers import make_csr, make_edges, threads
+from helpers import make_calls, make_edges, threads
 from torch.testing import assert_close
 
 from torch_bls.ops import kernels, reference
-
-
-def make_calls(device, dtype, heads, channels, degrees, indirect=True, cols=50):
-    """One call of each kernel and mode, on rows with gaps between them."""
-    ptr, col = make_csr(degrees, cols, device, torch.int32)
-    begin, end, size = ptr[:-1], torch.maximum(ptr[:-1], ptr[1:] - 1), len(col)
-    slot = torch.randperm(size).int().to(device) if indirect else None
-    rows = begin, end, col, slot, torch.rand(size, device=device) < 0.6
-
-    def random(*shape):
-        return torch.randn(shape, dtype=dtype, device=device)
-
-    x, y = random(cols, heads, channels), random(len(begin), heads, channels)
-    s, t, w = random(cols, heads), random(len(begin), heads), random(size, heads)
-    calls = [
-        ("aggregate", (*rows[:4], None, x, None, None, None, None, 0.0)),
-        ("aggregate", (*rows, x, w, random(len(begin)), random(cols), None, 0.0)),
-        ("aggregate", (*rows, x, w, None, None, y, 0.2)),
-        ("scatter", (*rows, y, w, random(len(begin)), random(cols), None, 0.0, cols)),
-        ("scatter", (*rows, y, None, None, None, x, 0.2, cols)),
-        ("score", (*rows, x, y, None, 0.0)),
-        ("score", (*rows, x, y, random(heads, channels), 0.2)),
-        ("softmax", (*rows, s, t, w, 0.2, None, None)),
-        ("softmax", (*rows, None, None, 40 * w, 1.0, None, None)),
-        ("softmax", (*rows, s, t, None, 0.2, random(size, heads).abs() / 9, w)),
-        ("row_sum", (*rows, w)),
-        ("row_sum", (*rows, None)),
-    ]
-    return [call for call in calls if call[0] != "scatter" or device.type == "cpu"]
 
 
 def assert_calls_match(calls, tolerance):
@@ -92,6 +63,11 @@ def test_a_dropped_neighbor_is_never_read(device):
         ptr[:1], ptr[1:], col, None, col == 0, x, None, None, None, None, 0.0
     )
     assert out.item() == 3
+
+
+def test_rows_without_any_entry(device):
+    for _ in range(20):  # Fresh memory may happen to be zero.
+        assert_calls_match(make_calls(device, torch.float32, 3, 5, [0] * 40), 0)
 
 
 def test_softmax_is_accurate_over_its_range(device):
@@ -166,4 +142,6 @@ def test_opcheck(device):
         kernels.transpose, (*kernels.compress(row, col, 9, 9, True)[:2], 9)
     )
     torch.library.opcheck(kernels.fingerprint, (row,))
+    ptr, *entries = kernels.compress(row, col, 9, 9, False)
+    torch.library.opcheck(kernels.sample, (ptr[0], *entries, row[:3], row[:2], 0))
     torch.library.opcheck(torch.ops.torch_bls.graph, (edges, 9, 12, False, False, True))

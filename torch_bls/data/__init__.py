@@ -8,13 +8,16 @@ from .dgraph_synthetic import (
     write_synthetic_dgraph,
 )
 from .loader import add_meta_seeds, neighbor_loader
-from .observations import Observations, observe
+from .observations import Observations
 from .published import Amazon, YelpChi
+from .sampler import CSRSampler
 from .split import hide_frauds, stratified_split
+from .statistics import observe
 from .synthetic import synthetic_fraud_graph
 
 __all__ = [
     "Amazon",
+    "CSRSampler",
     "DGraph",
     "Observations",
     "YelpChi",

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..meta.nodes import as_labels
 from ..ops.checks import check_index_type, check_range
+from ..ops.inputs import as_labels
 
 
 def check_graph(data: object) -> None:

@@ -10,7 +10,7 @@ try:
     from matplotlib.figure import Figure
 except ImportError as error:
     raise ImportError(
-        "Figures need matplotlib: pip install 'torch_bls[plot]'"
+        'Figures need matplotlib: in a clone of torch_bls, run pip install ".[plot]"'
     ) from error
 
 from .files import atomic

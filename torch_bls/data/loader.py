@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import NodeLoader
 
-from ..meta.nodes import as_index
+from ..ops.inputs import as_index
 from .sampler import CSRSampler, MetaSeeds
 
 Loader = TypeVar("Loader", bound=NodeLoader)

@@ -15,8 +15,8 @@ from torch_geometric.sampler import (
 )
 from torch_geometric.sampler.neighbor_sampler import edge_sample
 
-from ..meta.nodes import as_global_ids
 from ..ops.graph import graph_of
+from ..ops.inputs import as_global_ids
 from ..ops.sample import sample_subgraph
 
 

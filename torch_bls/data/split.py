@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..meta.nodes import as_index, as_labels
+from ..ops.inputs import as_index, as_labels
 
 
 def stratified_split(

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import __version__
+from ..config import __version__
 from . import check_installed
 
 _EXIT_CODES = (

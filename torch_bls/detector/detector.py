@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from tqdm import tqdm
 
 from ..data import fields
-from ..meta.nodes import as_index
+from ..ops.inputs import as_index
 from ..ops.select import check_rho
 from . import archive
 from .calibration import shortlist

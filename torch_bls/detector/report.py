@@ -11,7 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from .. import metrics
-from ..data.observations import format_number, observe
+from ..data.observations import format_number
+from ..data.statistics import observe
 from ..ops.aggregate import degree, spread
 from . import plots
 from .calibration import Blend, f1_threshold, shortlist

@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_map_only
 
+from ..ops.dtypes import widen
 from .head import LINEAR, Head, HeadCall
 from .losses import cross_entropy, residual
 from .nodes import Nodes
@@ -35,7 +36,7 @@ class LinearClassifier:
     """A node's gradient is the outer product of its residual and its features."""
 
     def __init__(self, layer: Any, h: Tensor) -> None:
-        self._h = h.to(torch.promote_types(h.dtype, torch.float32))
+        self._h = widen(h)
         present = (p for p in (layer.weight, layer.bias) if p is not None)
         self.weights = [p.detach().to(self._h.dtype) for p in present]
         self._rows: dict[int, Tensor] = {}
@@ -67,16 +68,16 @@ class ReplayedClassifier:
     _STEP = 1e-7
 
     def __init__(self, head: Head, calls: list[HeadCall]) -> None:
-        def widen(tensor: Tensor) -> Tensor:
-            return tensor.detach().double() if tensor.is_floating_point() else tensor
-
-        def widen_once(tensor: Tensor) -> Tensor:  # (x, x) must stay one tensor
-            return seen.setdefault(id(tensor), widen(tensor))
+        def to_double(tensor: Tensor) -> Tensor:
+            if not tensor.is_floating_point():
+                return tensor
+            # (x, x) must stay one tensor.
+            return seen.setdefault(id(tensor), tensor.detach().double())
 
         seen: dict[int, Tensor] = {}
         self._head = head
         self._inputs = tree_map_only(
-            Tensor, widen_once, [(c.args, c.kwargs) for c in calls]
+            Tensor, to_double, [(c.args, c.kwargs) for c in calls]
         )
         self._copies = copy.deepcopy(
             torch.nn.ModuleList(c.module for c in calls)

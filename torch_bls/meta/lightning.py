@@ -8,7 +8,7 @@ try:
     from lightning.pytorch import Callback, LightningModule, Trainer
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'The callback needs Lightning: pip install ".[lightning]" in a clone of torch_bls'
+        'This needs Lightning: in a clone of torch_bls, run pip install ".[lightning]"'
     ) from error
 
 

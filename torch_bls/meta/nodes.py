@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from ..ops.cache import derive
-from ..ops.checks import check_index_type, check_range
-from ..ops.graph import MAX_SIZE
+from ..ops.inputs import as_global_ids, as_index, as_labels
 
 
 class Nodes(NamedTuple):
@@ -21,42 +20,6 @@ class Nodes(NamedTuple):
     num_classes: int
     has_benign: bool
     num_nodes: int  # that `y` covered
-
-
-def as_index(name: str, nodes: Tensor, num_nodes: int) -> Tensor:
-    if isinstance(nodes, Tensor) and nodes.dtype == torch.bool:
-        if nodes.shape != (num_nodes,):
-            raise ValueError(
-                f"As a mask, '{name}' must have the shape [{num_nodes}] "
-                f"(got {list(nodes.shape)})"
-            )
-        return nodes.nonzero().squeeze(1)
-    check_index_type(name, nodes)
-    if nodes.dim() != 1:
-        raise ValueError(f"'{name}' must have one dimension (got {nodes.dim()})")
-    check_range(name, nodes, num_nodes)
-    return nodes.long()
-
-
-def as_global_ids(name: str, nodes: Tensor) -> Tensor:
-    """As :func:`as_index`, where the number of nodes is unknown."""
-    is_mask = isinstance(nodes, Tensor) and nodes.dtype == torch.bool
-    return as_index(name, nodes, len(nodes) if is_mask else MAX_SIZE)
-
-
-def as_labels(y: Tensor) -> Tensor:
-    """``[N]`` int64 labels from any dtype; NaN is unknown."""
-    if y.dim() == 2 and y.size(1) == 1:
-        y = y.squeeze(1)
-    if y.dim() != 1:
-        raise ValueError(f"'y' must hold one label for each node (got {list(y.shape)})")
-    if y.is_floating_point():
-        y = y.nan_to_num(-1)
-        if (y != y.round()).any():
-            raise ValueError(
-                "'y' must hold whole numbers: 0 benign, 1 fraud, -1 unknown"
-            )
-    return y.long()
 
 
 def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> Nodes:

@@ -96,7 +96,8 @@ class MetaReweighter:
             meta: The meta set, from :func:`select_meta_set`, or any nodes whose
                 labels you trust. It needs both classes.
             n_id: In a mini-batch, the global id of each node. ``meta`` stays in
-                global ids, and must be in the batch.
+                global ids, and must be in the batch. Without it a node is known by
+                its row, and a row with a new label clears all that was learned.
             batch_size: In a mini-batch, the number of seeds. Only they are trained on.
 
         Raises:
@@ -145,6 +146,8 @@ class MetaReweighter:
         size, classes = train.num_rows, train.num_classes
         if n_id is not None or ranks.count > 1:
             size, classes = (torch.stack([ids.max(), y.max()]) + 1).tolist()
+        if n_id is None and self._suspicion.contradicts(ids, y):
+            self._suspicion = Suspicion()  # These rows are another graph's nodes.
         judged = ranks.join(corrected_logits(h, logits, train, meta, ranks))
         self._suspicion.update(ids, y, judged, size)
 

@@ -64,6 +64,14 @@ class Suspicion:
         """NaN for a node that has not been trained on."""
         return self.total[ids] / self.mass[ids]
 
+    def contradicts(self, ids: Tensor, y: Tensor) -> bool:
+        """Whether any of these nodes had another label in an earlier step."""
+        if ids is self._last_ids or not self.steps:
+            return False
+        covered = ids < len(self.mass)
+        ids, y = ids[covered].to(self.mass.device), y[covered].to(self.mass.device)
+        return bool(((self.mass[ids] > 0) & (self.is_fraud[ids] != (y > 0))).any())
+
     def update(self, ids: Tensor, y: Tensor, logit: Tensor, size: int) -> None:
         """Takes in one step. Its global ``ids`` lie below ``size``, and may repeat."""
         self._fit(size, logit.device)

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
 
+from ..ops.dtypes import wide, widen
+
 
 class PseudoClassifier(torch.nn.Module):
     r"""The default pseudo classifier :math:`G` of Eq. 4: one linear map to logits.
@@ -59,7 +61,7 @@ class PseudoClassifier(torch.nn.Module):
                 "BLSConv a `classifier=PseudoClassifier(...)` of that width."
             )
         # Probabilities in half precision would tie by the thousand.
-        dtype = torch.promote_types(self.weight.dtype, torch.float32)
+        dtype = wide(self.weight.dtype)
         weight, own_weight = self.weight.to(dtype).split(widths, dim=1)
         bias, own_bias = self.bias.to(dtype)
         with torch.autocast(target.device.type, enabled=False):
@@ -101,8 +103,7 @@ def as_logits(out: Tensor) -> Tensor:
     """A classifier's output as ``[N, 1]`` or ``[N, C]``, in float32 at the least."""
     if out.dim() not in (1, 2):
         raise ValueError(f"Logits must be [N] or [N, C] (got {list(out.shape)})")
-    out = out.to(torch.promote_types(out.dtype, torch.float32))
-    return out[:, None] if out.dim() == 1 else out
+    return widen(out[:, None] if out.dim() == 1 else out)
 
 
 def to_probability(logits: Tensor) -> Tensor:

@@ -12,9 +12,8 @@ from torch import Tensor
 from torch.autograd import Function
 
 from . import kernels, reference
+from .dtypes import OptTensor
 from .graph import Neighbors
-
-OptTensor = Tensor | None
 
 
 def _backend() -> ModuleType:
@@ -107,9 +106,8 @@ def spread(neighbors: Neighbors, values: Tensor, transposed: bool = False) -> Te
     x = values.detach()[:, None].contiguous()
     if transposed:
         return _sum_at_sources(kernels, neighbors, x).squeeze(1)
-    return kernels.aggregate(*neighbors.rows(), x, None, None, None, None, 0.0).squeeze(
-        1
-    )
+    sums = kernels.aggregate(*neighbors.rows(), x, None, None, None, None, 0.0)
+    return sums.squeeze(1)
 
 
 class _DotScore(Function):

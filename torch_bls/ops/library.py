@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch_geometric
 from torch import Tensor
 
 _LIBRARY = torch.library.Library("torch_bls", "DEF")
@@ -43,7 +42,7 @@ def with_warning(reference: Callable[..., Tensor]) -> Callable[..., Tensor]:
         device = args[0].device.type
         if device not in _warned:
             _warned.add(device)
-            warnings.warn(f"torch_bls on '{device}': {_describe(device)}", stacklevel=1)
+            warnings.warn(f"torch_bls on '{device}': {describe(device)}", stacklevel=1)
         return reference(*args)
 
     return run
@@ -54,7 +53,7 @@ def kernels_check_indices(tensor: Tensor) -> bool:
     return tensor.is_cpu and "cpu" in KERNELS
 
 
-def _describe(device: str) -> str:
+def describe(device: str) -> str:
     if device in KERNELS:
         return f"compiled ({KERNELS[device]})"
     fault = _FAULTS.get(device, "there are no kernels for this device")
@@ -75,18 +74,6 @@ def _load(device: str, names: list[str]) -> None:
         else:
             KERNELS[device] = name
             return
-
-
-def show_config() -> None:
-    """Prints the versions in use, and which kernels serve each device."""
-    from torch_bls import __version__
-
-    print(f"torch_bls        {__version__}")
-    print(f"torch            {torch.__version__}, {torch.get_num_threads()} threads")
-    print(f"torch_geometric  {torch_geometric.__version__}")
-    print(f"CPU kernels      {_describe('cpu')}")
-    cuda = _describe("cuda") if torch.version.cuda else "none: torch has no CUDA"
-    print(f"CUDA kernels     {cuda}")
 
 
 # torch's own choice of instruction set, which ATEN_CPU_CAPABILITY can lower.

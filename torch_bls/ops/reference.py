@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric.utils import scatter as grouped_sum
 from torch_geometric.utils import softmax as grouped_softmax
 
-OptTensor = Tensor | None
+from .dtypes import OptTensor, wide
 
 
 def _locate(begin: Tensor, end: Tensor, col: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,7 +32,7 @@ def select(
     denominator: int,
 ) -> Tensor:
     row, inside = _locate(begin, end, col)
-    real = torch.promote_types(source.dtype, torch.float32)
+    real = wide(source.dtype)
     distance = torch.zeros_like(col, dtype=real)
     for p, q in zip(source.to(real).t(), target.to(real).t(), strict=True):
         distance += (p[col] - q[row]).abs()  # Class order fixes the rounding.

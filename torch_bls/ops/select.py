@@ -47,9 +47,8 @@ def _as_pair(prob: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             f"but {target.size(1)} for the targets"
         )
     dtype = torch.promote_types(source.dtype, target.dtype)
-    return source.detach().to(dtype).contiguous(), target.detach().to(
-        dtype
-    ).contiguous()
+    source, target = (side.detach().to(dtype).contiguous() for side in (source, target))
+    return source, target
 
 
 def select_neighbors(

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from ...meta.nodes import as_index
+from ...ops.inputs import as_index
 from .. import fields
 
 State = TypeVar("State")

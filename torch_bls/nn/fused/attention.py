@@ -7,11 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops.aggregate import additive_score, aggregate, degree, dot_score, edge_softmax
+from ...ops.dtypes import OptTensor, widen
 from ...ops.graph import Neighbors
 from ..conv_call import ConvCall
-from .sums import mean_scale, widen
-
-OptTensor = Tensor | None
+from .sums import mean_scale
 
 
 def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
@@ -65,9 +64,8 @@ def _project(
     shape = -1, conv.heads, conv.out_channels
     source = widen(lin_src(call.source)).view(shape)
     if lin_src is lin_dst and not call.is_bipartite:
-        return source, source if call.num_targets is None else source[
-            : call.num_targets
-        ]
+        count = call.num_targets
+        return source, source if count is None else source[:count]
     return source, widen(lin_dst(call.target)).view(shape)
 
 

@@ -8,10 +8,9 @@ from torch import Tensor
 from torch_geometric.nn import MeanAggregation
 
 from ...ops.aggregate import aggregate, degree
+from ...ops.dtypes import OptTensor, wide, widen
 from ...ops.graph import Neighbors
 from ..conv_call import ConvCall
-
-OptTensor = Tensor | None
 
 
 def sage(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
@@ -64,11 +63,6 @@ def rgcn(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
     if conv.root is not None:
         out = out + call.target @ conv.root
     return out if conv.bias is None else out + conv.bias
-
-
-def widen(x: Tensor) -> Tensor:
-    """The kernels compute in float32 or float64."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def mean_scale(conv: Any, neighbors: Neighbors, dtype: torch.dtype) -> OptTensor:
@@ -133,12 +127,10 @@ def _gcn_norm(
         return neighbors, weight, None
 
     if weight is None:
-        total = degree(neighbors).to(torch.promote_types(call.x.dtype, torch.float32))
+        total = degree(neighbors).to(wide(call.x.dtype))
     else:
-        wide = widen(weight)
-        total = aggregate(
-            neighbors, wide.new_ones(graph.num_sources, 1, 1), wide[:, None]
-        )
+        terms = widen(weight)[:, None]
+        total = aggregate(neighbors, terms.new_ones(graph.num_sources, 1, 1), terms)
     total = total.flatten()
     if call.num_targets is not None:  # The other nodes have at most an added loop.
         own = conv.add_self_loops * (1 if weight is None else fill)

@@ -1,0 +1,18 @@
+"""What is installed."""
+
+import torch
+import torch_geometric
+
+from .ops.library import describe
+
+__version__ = "0.1.0"
+
+
+def show_config() -> None:
+    """Prints the versions in use, and which kernels serve each device."""
+    print(f"torch_bls        {__version__}")
+    print(f"torch            {torch.__version__}, {torch.get_num_threads()} threads")
+    print(f"torch_geometric  {torch_geometric.__version__}")
+    print(f"CPU kernels      {describe('cpu')}")
+    cuda = describe("cuda") if torch.version.cuda else "none: torch has no CUDA"
+    print(f"CUDA kernels     {cuda}")

@@ -1,0 +1,15 @@
+"""The types that the kernels take."""
+
+import torch
+from torch import Tensor
+
+OptTensor = Tensor | None
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """Sums, distances and losses are computed in float32, or else in float64."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def widen(x: Tensor) -> Tensor:
+    return x.to(wide(x.dtype))
