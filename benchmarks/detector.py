@@ -14,10 +14,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-import xgboost
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.utils import spmm, to_torch_csr_tensor
 
 from torch_bls import BLSDetector, metrics
 from torch_bls.data import hide_frauds, stratified_split
@@ -25,6 +23,7 @@ from torch_bls.detector.calibration import Blend
 
 from .graphs import FILES, load, seeds_of
 from .tables import print_columns, print_row
+from .xgb_graph import fit_xgb_graph, neighbor_features
 
 Scores = Iterator[tuple[str, Tensor]]
 
@@ -42,30 +41,9 @@ ROWS = [
 
 
 def xgb_graph(data: Data, seed: int) -> Scores:
-    """Features and their means at one and two hops. Validation picks among four."""
-    columns = [data.x]
-    for relation in data.edge_type.unique():
-        edges = data.edge_index[:, data.edge_type == relation]
-        adjacency = to_torch_csr_tensor(edges.flip(0), size=data.num_nodes)
-        columns.append(spmm(adjacency, data.x, "mean"))
-        columns.append(spmm(adjacency, columns[-1], "mean"))
-    x, y, train, val = torch.cat(columns, 1), data.y, data.train_mask, data.val_mask
-    balanced = float((y[train] == 0).sum() / (y[train] == 1).sum())
-    models = [
-        xgboost.XGBClassifier(
-            n_estimators=500,
-            max_depth=6,
-            learning_rate=rate,
-            scale_pos_weight=weight,
-            early_stopping_rounds=50,
-            eval_metric="aucpr",
-            n_jobs=torch.get_num_threads(),
-            random_state=seed,
-        ).fit(x[train], y[train], eval_set=[(x[val], y[val])], verbose=False)
-        for rate, weight in itertools.product((0.1, 0.3), (balanced, 1.0))
-    ]
-    best = max(models, key=lambda model: model.best_score)
-    yield BASELINE, torch.from_numpy(best.predict_proba(x.numpy())[:, 1])
+    x = neighbor_features(data)
+    trees = fit_xgb_graph(x, data, seed)
+    yield BASELINE, torch.from_numpy(trees.predict_proba(x.numpy())[:, 1])
 
 
 def one_part(detector: BLSDetector, data: Data, part: int) -> Tensor:

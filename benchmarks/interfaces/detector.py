@@ -1,0 +1,130 @@
+"""The detector, its tables and its command."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from torch_geometric.data import Data
+
+from torch_bls import BLSDetector
+from torch_bls.detector import read_tables
+
+from ..xgb_graph import fit_xgb_graph, neighbor_features
+from .cases import Pair, Run, case, make_graph, new_folder
+
+_SHARE = 0.15
+
+
+def _split(data: Data) -> Data:
+    graph = Data(data.x, data.edge_index, y=data.y, edge_type=data.edge_type)
+    graph.train_mask, graph.val_mask = data.train_mask, (data.y >= 0) & ~data.train_mask
+    return graph
+
+
+@functools.cache
+def _detector() -> BLSDetector:
+    return BLSDetector(progress=False).fit(_split(make_graph(3000)))
+
+
+@functools.cache
+def _tables(size: int) -> tuple[Path, Path]:
+    data, folder = make_graph(size), new_folder()
+    ids = pl.Series("id", [f"{number:08}" for number in range(size)])
+    label = pl.Series("label", data.y.numpy()).replace(-1, None)
+    device = pl.Series("device", data.edge_index[1, :size].numpy()).cast(pl.String)
+    nodes = pl.DataFrame(data.x.numpy()).select(ids, label, "d" + device, pl.all())
+    nodes.write_csv(folder / "nodes.csv")
+    source, target = data.edge_index.numpy()
+    pl.DataFrame({"src": ids[source], "dst": ids[target]}).write_csv(
+        folder / "edges.csv"
+    )
+    return folder / "nodes.csv", folder / "edges.csv"
+
+
+@case("`read_tables`", "floor: Polars' `read_csv`")
+def _(data: Data) -> Pair:
+    paths = _tables(data.num_nodes)
+    return lambda: read_tables(*paths), lambda: [pl.read_csv(path) for path in paths]
+
+
+@case("`read_tables` with `link`", "floor: Polars' `read_csv`")
+def _(data: Data) -> Pair:
+    path, _ = _tables(data.num_nodes)
+    return lambda: read_tables(path, link=["device"]), lambda: pl.read_csv(path)
+
+
+@case("`BLSDetector.fit`", "XGB-Graph, best of four", _SHARE)
+def _(data: Data) -> Pair:
+    graph = _split(data)
+    return (
+        lambda: BLSDetector(progress=False).fit(graph),
+        lambda: fit_xgb_graph(neighbor_features(graph), graph, seed=0),
+    )
+
+
+@case("`predict_proba`, `alerts`, `suspects`", "XGB-Graph", _SHARE)
+def _(data: Data) -> Pair:
+    small, graph, detector = _split(make_graph(3000)), _split(data), _detector()
+    trees = fit_xgb_graph(neighbor_features(small), small, seed=0)
+    return (
+        lambda: detector.alerts(graph),
+        lambda: trees.predict_proba(neighbor_features(graph).numpy()),
+    )
+
+
+@case("`explain`, 100 nodes", "floor: `predict_proba`", _SHARE)
+def _(data: Data) -> Pair:
+    graph, detector = _split(data), _detector()
+    return (
+        lambda: detector.explain(torch.arange(100), graph),
+        lambda: detector.predict_proba(graph),
+    )
+
+
+@case("`save` and `load`", "floor: NumPy, on its arrays", _SHARE)
+def _(data: Data) -> Pair:
+    path, detector = new_folder() / "model.npz", _detector()
+    detector.save(path)
+    arrays = dict(np.load(path))
+    return (
+        lambda: (detector.save(path), BLSDetector.load(path)),
+        lambda: (np.savez_compressed(path, **arrays), dict(np.load(path))),
+    )
+
+
+def _python(*args: object) -> Run:
+    command = [sys.executable, *map(str, args)]
+    return lambda: subprocess.run(command, check=True, capture_output=True)
+
+
+def _command(data: Data, *args: object) -> Run:
+    nodes, edges = _tables(data.num_nodes)
+    return _python(
+        "-m", "torch_bls.detector", *args, "--nodes", nodes, "--edges", edges
+    )
+
+
+@functools.cache
+def _model() -> Path:
+    _command(make_graph(3000), "fit", "--out", folder := new_folder())()
+    return folder
+
+
+@case("`torch-bls fit`, `demo`", "floor: without the report", _SHARE)
+def _(data: Data) -> Pair:
+    script = (
+        "import sys; from torch_bls.detector import *;"
+        "BLSDetector().fit(read_tables(*sys.argv[1:]))"
+    )
+    floor = _python("-c", script, *_tables(data.num_nodes))
+    return _command(data, "fit", "--out", new_folder()), floor
+
+
+@case("`torch-bls score`", "floor: importing PyG", _SHARE)
+def _(data: Data) -> Pair:
+    score = _command(data, "score", _model(), "--out", new_folder() / "scores.csv")
+    return score, _python("-c", "import torch_geometric")
