@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,13 @@ def stored(folder: str, num_nodes: int) -> tuple[Run, int]:
     return run, edges.size(1)
 
 
-def against_ours(title: str, results: dict[str, dict[str, float]]) -> None:
+def against_ours(title: str, kinds: list[str], measure: Run, rounds: int) -> None:
+    """Shows each contender's median run. They take turns, to meet the same noise."""
+    turns = [{kind: measure(kind) for kind in [*kinds, "BLS"]} for _ in range(rounds)]
+    results = {
+        kind: sorted((t[kind] for t in turns), key=lambda r: r["seconds"])[rounds // 2]
+        for kind in turns[0]
+    }
     for kind, found in results.items():
         ratio = found["seconds"] / results["BLS"]["seconds"]
         lead = "" if kind == "BLS" else times(ratio)
@@ -75,6 +82,7 @@ def main(folder: str) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scale", None, __doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--num-nodes", type=int, default=FULL_SIZE)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[1024, 8192])
     parser.add_argument(
         "--pyg-lib", default=sys.executable, help="a Python that has pyg-lib"
@@ -84,12 +92,11 @@ def main(folder: str) -> None:
     run, _ = stored(folder, args.num_nodes)
     print_header("cpu", ["job", "model", "seconds", "BLS is faster by", "peak GB"])
     for size in args.batch_sizes if "epoch" in args.parts else ():
-        kinds = "PyG", "PyG, trimmed", "BLS"
-        results = {kind: run("epoch", kind, size) for kind in kinds}
-        against_ours(f"epoch, batches of {size:,}", results)
+        title, kinds = f"epoch, batches of {size:,}", ["PyG", "PyG, trimmed"]
+        against_ours(title, kinds, partial(run, "epoch", size), args.rounds)
     if "scoring" in args.parts:
-        kinds = "PyG", "PyG, CSR", "BLS"
-        against_ours("scoring", {kind: run("scoring", kind) for kind in kinds})
+        kinds = ["PyG", "PyG, CSR"]
+        against_ours("scoring", kinds, partial(run, "scoring"), args.rounds)
     if "sampling" in args.parts:
         sampling(run, args.pyg_lib)
     if "growth" in args.parts:

@@ -49,7 +49,7 @@ class SAGE(Module):
         return self.head(x)
 
 
-def _train(data: Data, kind: str, batch_size: int, seeds: Tensor) -> tuple[SAGE, int]:
+def _train(data: Data, kind: str, batch_size: int, seeds: Tensor) -> None:
     model, meta = SAGE(data.num_features), None
     if kind == "BLS":
         reweighter = MetaReweighter(wrap_convs(model))
@@ -72,10 +72,9 @@ def _train(data: Data, kind: str, batch_size: int, seeds: Tensor) -> tuple[SAGE,
             loss = F.cross_entropy(logits[:count], batch.y[:count], balance)
         loss.backward()
         optimizer.step()
-    return model, len(loader)
 
 
-def epoch(data: Data, kind: str, batch_size: int) -> Figures:
+def epoch(data: Data, batch_size: int, kind: str) -> Figures:
     """Includes choosing the meta set and building the loader."""
     torch.optim.Adam([torch.zeros(1)]).step()  # Its first use imports for a second.
     ms = time_once(lambda: _train(data, kind, batch_size, data.train_mask))

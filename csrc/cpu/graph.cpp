@@ -1,7 +1,7 @@
 // Building a graph's CSR and its transpose by counting sort. The layout is
 // described in torch_bls/ops/graph.py. Other devices use torch's own sort.
 #include <tuple>
-#include <vector>
+#include <utility>
 
 #include "../tensor.h"
 #include "parallel.h"
@@ -24,15 +24,17 @@ Compressed counting_sort(const Tensor& like, int64_t num_rows, int64_t size,
   // Each part has its own counters, so there are no more parts than pay for them.
   const int64_t parts = std::clamp<int64_t>(size / (num_rows + (1 << 14)), 1,
                                             torch::stable::get_num_threads());
-  std::vector<std::vector<int32_t>> cursors(parts);
+  const int64_t stride = kSections * num_rows;
+  const Tensor counters = allocate(ptr, {parts, stride});
+  int32_t* cursors = write<int32_t>(counters);
   const auto each_part = [&](const auto& body) {
     parallel_tasks(parts, [&] { return body; });
   };
 
   // Sections lie apart, so that the common one is dense in the cache.
   each_part([&](int64_t part) {
-    cursors[part].resize(kSections * num_rows);
-    int32_t* count = cursors[part].data();
+    int32_t* count = cursors + part * stride;
+    std::fill_n(count, stride, 0);
     visit(part, parts, [=](int64_t row, int section, int32_t, int32_t) {
       ++count[section * num_rows + row];
     });
@@ -43,11 +45,12 @@ Compressed counting_sort(const Tensor& like, int64_t num_rows, int64_t size,
     for (int section = 0; section < kSections; ++section) {
       starts[section * (num_rows + 1) + row] = position;
       if (row < num_rows)
-        for (auto& cursor : cursors)
-          position += std::exchange(cursor[section * num_rows + row], position);
+        for (int64_t part = 0; part < parts; ++part)
+          position += std::exchange(cursors[part * stride + section * num_rows + row],
+                                    position);
     }
   each_part([&, cols = write<int32_t>(col), ids = write<int32_t>(id)](int64_t part) {
-    int32_t* cursor = cursors[part].data();
+    int32_t* cursor = cursors + part * stride;
     visit(part, parts, [=](int64_t row, int section, int32_t c, int32_t i) {
       const int32_t to = cursor[section * num_rows + row]++;
       cols[to] = c;

@@ -165,5 +165,5 @@ def test_only_the_figure_needs_matplotlib(timed_graph, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "torch_bls.data.figures", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     observe(timed_graph)
-    with pytest.raises(ImportError, match=r"torch_bls\[plot\]"):
+    with pytest.raises(ImportError, match=r"pip install .*\[plot\]"):
         observe(timed_graph, tmp_path / "figure.png")

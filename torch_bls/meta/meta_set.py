@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..ops.aggregate import spread
-from ..ops.graph import Neighbors, endpoints, graph_of
+from ..ops.checks import check_index_type, check_range
+from ..ops.graph import endpoints
 from .nodes import labelled
 
 _MIN_PER_CLASS, _MAX_PER_CLASS = 10, 128
@@ -42,28 +42,28 @@ def select_meta_set(
     if ratio is not None and not 0 < ratio <= 1:
         raise ValueError(f"'ratio' must lie in (0, 1] (got {ratio})")
     train = labelled("index", index, y)
-    votes = torch.zeros(
-        len(y), max(train.num_classes, 1), dtype=torch.float64, device=y.device
-    )
-    votes[train.ids, train.y] = 1
-    members = [column.nonzero().squeeze(1) for column in votes.t() if column.any()]
-    if len(members) < 2 or not train.has_benign:
+    classes = train.y.unique()
+    if len(classes) < 2 or not train.has_benign:
         raise ValueError(
             "A meta set needs both benign and fraud nodes among the training nodes"
         )
+    edges, num_nodes = _as_one_graph(edge_index, len(y), node_type)
+    label = train.y.new_full((num_nodes,), -1, dtype=torch.int32)
+    label[train.ids] = train.y.int()
+    heard = _neighbor_votes(edges, label, train.num_classes)
 
-    heard = _neighbor_votes(*_as_one_graph(edge_index, len(y), node_type), votes)
-    agreeing = (heard * votes).sum(dim=1)
-    assortativity = (agreeing / heard.sum(dim=1)).nan_to_num(-1)
-
+    members = [(label == each).nonzero().squeeze(1) for each in classes]
     rarest = min(len(nodes) for nodes in members)
     size = min(rarest // 20, _MAX_PER_CLASS) if ratio is None else int(ratio * rarest)
     size = min(rarest, max(_MIN_PER_CLASS, size))
     chosen = []
-    for nodes in members:
-        for key in (agreeing, assortativity):
-            nodes = nodes[key[nodes].argsort(descending=True, stable=True)]
-        chosen.append(nodes[:size])
+    for each, nodes in zip(classes, members, strict=True):
+        votes = heard.index_select(0, nodes).double()
+        agreeing = votes[:, each]
+        assortativity = (agreeing / votes.sum(dim=1)).nan_to_num(-1)
+        order = agreeing.long().argsort(descending=True, stable=True)
+        order = order[assortativity[order].argsort(descending=True, stable=True)]
+        chosen.append(nodes[order[:size]])
     return torch.cat(chosen).sort().values
 
 
@@ -97,29 +97,35 @@ def _as_one_graph(
     return torch.stack([torch.cat(shifted[0::2]), torch.cat(shifted[1::2])]), total
 
 
-def _neighbor_votes(edges: Tensor, num_nodes: int, votes: Tensor) -> Tensor:
-    """The labels that each labelled-type node hears from others, by class."""
-    graph = graph_of(edges, num_nodes, num_nodes, loops=True)
-    links = Neighbors(graph).with_loops(added=False, given=False)
+def _neighbor_votes(edges: Tensor, label: Tensor, num_classes: int) -> Tensor:
+    """``[N, C]``: the labels that each labelled node hears from others."""
+    ends = endpoints(edges)
+    for end in ends:
+        check_index_type("edge_index", end)
+        check_range("edge_index", end, len(label))
 
-    def hop(values: Tensor) -> Tensor:
-        return spread(links, values) + spread(links, values, transposed=True)
+    def links_of(is_member: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member, once for each of its edges, and the node at the other end."""
+        parts = []
+        for own, other in (ends, ends[::-1]):
+            chosen = is_member.index_select(0, own).nonzero().squeeze(1)
+            parts.append([end.index_select(0, chosen).long() for end in (own, other)])
+        node, other = map(torch.cat, zip(*parts, strict=True))
+        return node, other.masked_fill_(node == other, len(label))  # a spare row
 
-    padded = torch.nn.functional.pad(votes, (0, 0, 0, num_nodes - len(votes)))
-    near = hop(padded)
-    lonely = (near.sum(dim=1) == 0) & padded.any(dim=1)
-    if not lonely.any():
-        return near[: len(votes)]
+    voter, hearer = links_of(label >= 0)
+    slots = hearer.mul_(num_classes).add_(label.index_select(0, voter))
+    near = slots.bincount(minlength=(len(label) + 1) * num_classes)
+    near = near.view(-1, num_classes)
+    near[-1] = 0
+    is_lonely = (label >= 0) & (near[:-1].amax(dim=1) == 0)
+    if not is_lonely.any():
+        return near
 
-    # A node must not hear its own label come back: m links to one neighbour
-    # make m * m such walks.
-    ends = torch.stack(endpoints(edges)).long()
-    node, other = torch.cat(
-        [ends[:, lonely[ends[0]]], ends[:, lonely[ends[1]]].flip(0)], dim=1
-    )
-    pairs, count = (node * num_nodes + other)[node != other].unique(return_counts=True)
-    echoes = padded.new_zeros(num_nodes).index_add_(
-        0, pairs // num_nodes, count.double() ** 2
-    )
-    far = hop(near) - echoes[:, None] * padded
-    return far.where(lonely[:, None], near)[: len(votes)]
+    node, other = links_of(is_lonely)
+    pairs, count = (node * len(near) + other).unique(return_counts=True)
+    node, other = pairs // len(near), pairs % len(near)
+    far = near.index_select(0, other)
+    # A node must not hear its own label come back, once for each link.
+    far.scatter_add_(1, label[node, None].long(), -count[:, None]).clamp_(min=0)
+    return near.index_add_(0, node, far * count[:, None])

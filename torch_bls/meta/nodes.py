@@ -22,18 +22,18 @@ class Nodes(NamedTuple):
     num_nodes: int  # that `y` covered
 
 
-def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> Nodes:
-    """The nodes of a set, below ``limit``, that have a label. Cached."""
+def labelled(
+    name: str, nodes: Tensor, y: Tensor, limit: int | None = None, cache: bool = True
+) -> Nodes:
+    """The nodes of a set, below ``limit``, that have a label."""
     if not isinstance(nodes, Tensor):
         raise TypeError(f"'{name}' must be a tensor (got {type(nodes).__name__})")
 
     def compute() -> Nodes:
-        index = as_index(name, nodes.to(y.device), len(y))
-        if limit is not None:
-            index = index[index < limit]
-        labels = as_labels(y[index])
+        index = as_index(name, nodes.to(y.device), len(y), limit)
+        labels = as_labels(y.index_select(0, index))
         position = (labels >= 0).nonzero().squeeze(1)
-        ids, labels = index[position], labels[position]
+        ids, labels = index.index_select(0, position), labels.index_select(0, position)
         last, low, high = -1, -1, -1
         if len(ids):
             last, low, high = torch.stack([ids.max(), *labels.aminmax()]).tolist()
@@ -41,23 +41,24 @@ def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> N
             ids, labels, position, len(index), last + 1, high + 1, low == 0, len(y)
         )
 
-    return derive(("labelled", limit), (nodes, y), compute)
+    return derive(("labelled", limit), (nodes, y), compute) if cache else compute()
 
 
-def locate(meta: Tensor, n_id: Tensor) -> Tensor:
+def locate(meta: Tensor, n_id: Tensor, batch_size: int | None) -> Tensor:
     """Where in a mini-batch each meta node first appears."""
     meta = as_global_ids("meta", meta).to(n_id.device, n_id.dtype)
     meta, inverse = meta.unique(return_inverse=True)
     if len(meta) == 0:
         return inverse
-    # A search in the small meta set avoids sorting the batch.
-    slot = torch.searchsorted(meta, n_id).clamp_(max=len(meta) - 1)
-    found = (meta[slot] == n_id).nonzero().squeeze(1)
-    first = torch.full_like(meta, len(n_id), dtype=torch.long)
-    first.scatter_reduce_(0, slot[found], found, "amin")
-    if missing := int((first == len(n_id)).sum()):
-        raise ValueError(
-            f"{missing} of the {len(meta)} meta nodes are not in this batch. "
-            "Pass the loader and the meta set to torch_bls.data.add_meta_seeds."
-        )
-    return first[inverse]
+    # They usually follow the seeds. A search in the meta set avoids sorting the batch.
+    for ids in (n_id[: (batch_size or 0) + len(meta)], n_id):
+        slot = torch.searchsorted(meta, ids).clamp_(max=len(meta) - 1)
+        found = (meta.index_select(0, slot) == ids).nonzero().squeeze(1)
+        first = torch.full_like(meta, len(n_id), dtype=torch.long)
+        first.scatter_reduce_(0, slot.index_select(0, found), found, "amin")
+        if int(first.max()) < len(n_id):
+            return first.index_select(0, inverse)
+    raise ValueError(
+        f"{int((first == len(n_id)).sum())} of the {len(meta)} meta nodes are not in "
+        "this batch. Pass the loader and the meta set to torch_bls.data.add_meta_seeds."
+    )

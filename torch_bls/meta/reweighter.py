@@ -106,8 +106,12 @@ class MetaReweighter:
         """
         logits = as_logits(self._head.select(logits))
         y, index = self._head.select(y), self._head.select(index)
-        train = labelled("index", index, y, batch_size)
-        trusted = labelled("meta", meta if n_id is None else locate(meta, n_id), y)
+        if batch_size is not None and batch_size < 0:
+            raise ValueError(f"'batch_size' must not be negative (got {batch_size})")
+        is_whole = n_id is None  # A mini-batch does not come back.
+        meta = meta if n_id is None else locate(meta, n_id, batch_size)
+        train = labelled("index", index, y, batch_size, cache=is_whole)
+        trusted = labelled("meta", meta, y, cache=is_whole)
         if not torch.is_grad_enabled():
             raise RuntimeError(
                 "MetaReweighter gives a training loss; it needs gradients"

@@ -7,19 +7,22 @@ from .checks import check_index_type, check_range
 from .graph import MAX_SIZE
 
 
-def as_index(name: str, nodes: Tensor, num_nodes: int) -> Tensor:
+def as_index(
+    name: str, nodes: Tensor, num_nodes: int, limit: int | None = None
+) -> Tensor:
+    """The nodes of a mask or of indices; given a ``limit``, only those below it."""
     if isinstance(nodes, Tensor) and nodes.dtype == torch.bool:
         if nodes.shape != (num_nodes,):
             raise ValueError(
                 f"As a mask, '{name}' must have the shape [{num_nodes}] "
                 f"(got {list(nodes.shape)})"
             )
-        return nodes.nonzero().squeeze(1)
+        return nodes[:limit].nonzero().squeeze(1)
     check_index_type(name, nodes)
     if nodes.dim() != 1:
         raise ValueError(f"'{name}' must have one dimension (got {nodes.dim()})")
     check_range(name, nodes, num_nodes)
-    return nodes.long()
+    return (nodes if limit is None else nodes[nodes < limit]).long()
 
 
 def as_global_ids(name: str, nodes: Tensor) -> Tensor:
