@@ -28,7 +28,7 @@ def _fake(data: Data, degree: int, channels: int) -> Callable[[], object]:
     return lambda: FakeDataset(1, data.num_nodes, degree, channels, num_classes=2)
 
 
-@case("`synthetic_fraud_graph`", "PyG's `FakeDataset`")
+@case("`synthetic_fraud_graph`", "floor: PyG's `FakeDataset`")
 def _(data: Data) -> Pair:
     make = functools.partial(ours.synthetic_fraud_graph, data.num_nodes, FEATURES, 12)
     return make, _fake(data, 6, FEATURES)  # which adds the reverse edges

@@ -35,8 +35,9 @@ def _tables(size: int) -> tuple[Path, Path]:
     data, folder = make_graph(size), new_folder()
     ids = pl.Series("id", [f"{number:08}" for number in range(size)])
     label = pl.Series("label", data.y.numpy()).replace(-1, None)
-    device = pl.Series("device", data.edge_index[1, :size].numpy()).cast(pl.String)
-    nodes = pl.DataFrame(data.x.numpy()).select(ids, label, "d" + device, pl.all())
+    device = pl.Series(data.edge_index[1, :size].numpy()).cast(pl.String)
+    device = ("d" + device).alias("device")
+    nodes = pl.DataFrame(data.x.numpy()).select(ids, label, device, pl.all())
     nodes.write_csv(folder / "nodes.csv")
     source, target = data.edge_index.numpy()
     pl.DataFrame({"src": ids[source], "dst": ids[target]}).write_csv(

@@ -9,8 +9,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torch_bls.detector import read_tables
+from torch_bls.detector import cells, read_tables
 from torch_bls.detector.links import REACH, link_rows
+from torch_bls.detector.table import Table
 
 
 @pytest.fixture(scope="module")
@@ -231,3 +232,26 @@ def test_real_tables(real_data):
     assert (
         90_000 < yelp.num_edges <= 98_630
     )  # the published relation, less large groups
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["1.5", "NA", "-2e3", "", "nan", "+.5", "inf"],
+        ["1", "-", "20"],
+        ["1.234", "12.000"],
+        ["1.234", "1,5"],
+        ["1.5", "$3"],
+        ["", "null"],
+    ],
+)
+def test_plain_numbers_are_read_as_all_others(monkeypatch, values):
+    table = Table(pl.DataFrame({"id": range(len(values)), "a": values}), "nodes", "id")
+
+    def read():
+        found = cells._readings(table, "a", "number")
+        return {way: column.to_list() for way, column in found.items()}
+
+    quick = read()
+    monkeypatch.setattr(cells, "_plain_readings", lambda _: {})
+    assert quick == read()

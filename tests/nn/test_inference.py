@@ -70,6 +70,20 @@ def test_equals_the_full_batch(device, make, name, wrapped):
     assert_close(layerwise(steps, x, edge_index, per_edge, chunk_size=25), expected)
 
 
+@pytest.mark.parametrize("has_hub", [False, True])
+def test_two_hops_cost_a_bounded_multiple_of_the_graph(device, has_hub):
+    edge_index = make_edges(3000, count=6000, device=device)
+    if has_hub:  # It hears half of the edges, and every chunk hears it.
+        edge_index[1, :3000], edge_index[0, 3000:4000] = 7, 7
+    x = torch.randn(3000, 4, device=device).double()
+    conv, sizes = selecting(pyg.GCNConv(4, 4)).to(x), []
+    expected = conv(x, edge_index)
+    conv.register_forward_pre_hook(lambda _, args: sizes.append(args[1].size(1)))
+    assert_close(layerwise([conv], x, edge_index, chunk_size=10), expected)
+    assert len(sizes) == 1 if has_hub else len(sizes) >= 32
+    assert sum(sizes) < 4 * edge_index.size(1)
+
+
 @pytest.mark.parametrize(("make", "name"), [*CONVS, (lambda: pyg.APPNP(2, 0.1), None)])
 def test_num_targets_gives_the_first_rows(device, make, name):
     x, edge_index, per_edge = inputs(device, name, targets=12)

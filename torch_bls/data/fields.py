@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 
 from ..ops.checks import check_index_type, check_range
@@ -68,7 +69,9 @@ def edges(data: Data) -> Tensor:
         raise ValueError(
             f"'edge_index' must have the shape [2, E] (got {list(edge_index.shape)})"
         )
-    edge_index = torch.stack([edge_index[0], edge_index[1]]).long()
+    if isinstance(edge_index, EdgeIndex):
+        edge_index = edge_index.as_tensor()
+    edge_index = edge_index.long()
     check_range("edge_index", edge_index, data.num_nodes)
     return edge_index
 

@@ -48,8 +48,8 @@ class CSRSampler(BaseSampler):
                 "'num_neighbors' must list a count, or -1, for each hop "
                 f"(got {num_neighbors!r})"
             )
-        self.num_neighbors = list(num_neighbors)
-        self._graph = graph_of(data.edge_index, *data.size(), loops=False)
+        self.num_neighbors, size = list(num_neighbors), data.num_nodes
+        self._graph = graph_of(data.edge_index, size, size, loops=False)
 
     def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput:
         """The neighbourhood of a batch of seeds."""

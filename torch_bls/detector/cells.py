@@ -75,10 +75,12 @@ def kind_of(table: Table, name: str) -> str:
     dtype = table.column(name).dtype
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Duration):
         return "number"
-    cells = levels(table, name).drop_nulls()
-    if cells.str.contains(r"^0\d+$|^\d{20,}$").any():  # a code, such as a postcode
+    cells = text(table, name).drop_nulls()
+    if cells.str.contains(r"^(0[0-9]+|[0-9]{20,})$").any():  # such as a postcode
         return "category"
-    cells = cells.gather_every(len(cells) // _SAMPLE + 1)
+    if _sample(cells).cast(pl.Float64, strict=False).is_finite().sum() > _SAMPLE / 2:
+        return "number"
+    cells = _sample(levels(table, name).drop_nulls())
     if cells.is_in(list(_TRUTHS)).all():
         return "number"
 
@@ -91,6 +93,10 @@ def kind_of(table: Table, name: str) -> str:
     if any(is_mostly(_dates(cells, order)) for order in (_DAY_FIRST, _MONTH_FIRST)):
         return "date"
     return "category"
+
+
+def _sample(cells: pl.Series) -> pl.Series:
+    return cells.gather_every(max(len(cells) // _SAMPLE, 1)).head(_SAMPLE)
 
 
 def values(table: Table, kinds: dict[str, str]) -> dict[str, pl.Series]:
@@ -136,6 +142,8 @@ def _readings(table: Table, name: str, kind: str) -> dict[int, pl.Series]:
     if kind == "number" and column.dtype != pl.String and kind_of(table, name) == kind:
         number = column.dt.total_seconds() if column.dtype == pl.Duration else column
         return dict.fromkeys((0, 1), number.cast(pl.Float64))
+    if kind == "number" and (plain := _plain_readings(text(table, name))):
+        return plain
     cells = levels(table, name)
     distinct = cells.drop_nulls().unique()
     if kind == "number":
@@ -158,6 +166,17 @@ def _readings(table: Table, name: str, kind: str) -> dict[int, pl.Series]:
         for number, way in enumerate(ways)
         if not way.has_nulls()
     }
+
+
+def _plain_readings(cells: pl.Series) -> dict[int, pl.Series]:
+    """The same for numbers as programs write them, at a tenth of the cost."""
+    number = cells.cast(pl.Float64, strict=False).fill_nan(None)
+    if not cells.filter(number.is_null()).str.to_lowercase().is_in(_MISSING).all():
+        return {}
+    cells = cells.filter(number.is_not_null())
+    if not _sample(cells).str.to_lowercase().str.contains(_COMMA).all():
+        return {0: number}
+    return {} if cells.str.contains(".", literal=True).any() else {0: number, 1: number}
 
 
 def _whole(cells: pl.Series) -> pl.Series:

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -99,11 +100,15 @@ class Table:
 
     def _read_csv(self, text: bytes, key: str) -> tuple[list[str], pl.DataFrame, int]:
         title_lines, self.separator = self._find_header(text, key)
-        lines = map(bytes.decode, itertools.islice(io.BytesIO(text), title_lines, None))
-        records = csv.reader(lines, delimiter=self.separator)
-        names, first_row = next(records), title_lines + 2
+
+        def records() -> Iterator[list[str]]:
+            lines = itertools.islice(io.BytesIO(text), title_lines, None)
+            return csv.reader(map(bytes.decode, lines), delimiter=self.separator)
+
+        names, first_row = next(records()), title_lines + 2
         # Polars pads a short row, which would shift its values or drop its label.
-        for row, record in enumerate(records, first_row):
+        is_ragged = not set(map(len, records())) <= {0, len(names)}
+        for row, record in enumerate(records() if is_ragged else (), first_row - 1):
             if len(record) != len(names) and "".join(record).strip():
                 raise ValueError(
                     f"{self.name}, row {row}: {len(record)} fields, but the header "

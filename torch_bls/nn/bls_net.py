@@ -54,13 +54,14 @@ class BLSNet(torch.nn.Module):
         if min(in_channels, hidden_channels, num_layers, num_relations) < 1:
             raise ValueError("Channels, layers and relations must number at least 1")
         widths = [in_channels] + [hidden_channels] * (num_layers - 1)
-        self.layers = ModuleList(
+        layers = [
             BLSLayer(width, hidden_channels, conv, num_relations, rho, dropout)
             for width in widths
-        )
+        ]
+        self.layers = ModuleList(layers)
         self.head = Linear(hidden_channels, 2)
         self.num_relations = num_relations
-        self._hops = hops_of(self.layers[0].convs[0])
+        self._hops = hops_of(layers[0].convs[0])
 
     def reset_parameters(self) -> None:
         """Resets every layer."""

@@ -10,8 +10,8 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import Module
 
-from ..ops.graph import Graph, graph_of
-from ..ops.sample import sample_subgraph
+from ..ops.graph import graph_of
+from ..ops.sample import Subgraph, sample_subgraph
 from .bls_conv import BLSConv
 
 # By exact type: the convs whose output at a node follows from the edges into it.
@@ -20,6 +20,7 @@ ONE_HOP = (
     *(pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv, pyg.AGNNConv, pyg.GCNConv),
     *(pyg.ResGatedGraphConv, pyg.EdgeConv, pyg.NNConv, pyg.GENConv, pyg.PNAConv),
 )
+_MAX_WIDE_CHUNKS = 32
 
 
 class GraphLayer(NamedTuple):
@@ -48,13 +49,16 @@ def layerwise(
     edge_index: Tensor,
     per_edge: Mapping[str, Tensor] | None = None,
     device: torch.device | str | None = None,
-    chunk_size: int = 2**15,
+    chunk_size: int = 2**17,
 ) -> Tensor:
     """What the steps give on the whole graph, computed a chunk of nodes at a time.
 
     Each conv sees every neighbour, so the result is that of a full batch. Beside
     the graph, memory holds one layer's input and output, and one chunk. Steps
     that are modules run in ``eval()`` mode.
+
+    A layer that reaches two hops, as ``GCNConv`` does through its degrees, gets no
+    more than about 32 chunks, or the whole graph if one would need a quarter of it.
 
     Args:
         steps: The model in order: convs, wrapped or not, and functions of each
@@ -75,24 +79,24 @@ def layerwise(
     if chunk_size < 1:
         raise ValueError(f"'chunk_size' must be at least 1 (got {chunk_size})")
     stages = _stages(steps)
-    taken = {name for layer, _ in stages for name in layer.edge_args}
     for name, value in per_edge.items():
-        if name not in taken:
+        if not any(name in layer.edge_args for layer, _ in stages):
             raise ValueError(f"None of the steps takes '{name}'")
         if value.shape[:1] != edge_index.shape[1:]:
             raise ValueError(f"'{name}' must have one row for each edge")
 
-    graph = graph_of(edge_index, len(x), len(x), loops=False)
     with _evaluating(steps):
         for layer, nodewise in stages:
+            taken = {n: per_edge[n] for n in layer.edge_args if n in per_edge}
             out = None
-            for begin, end in _chunks(graph, chunk_size):
-                rows = _run(layer, x, graph, torch.arange(begin, end), per_edge, device)
+            for nodes, part in _chunks(len(x), edge_index, layer.hops, chunk_size):
+                rows = _run(layer, x, edge_index, taken, part, device)
+                rows = rows[: nodes.stop - nodes.start]
                 for step in nodewise:
                     rows = step(rows)
                 if out is None:
                     out = rows.new_empty(len(x), *rows.shape[1:], device=x.device)
-                out[begin:end] = rows
+                out[nodes] = rows
             assert out is not None
             x = out
     return x
@@ -101,21 +105,22 @@ def layerwise(
 def _run(
     layer: GraphLayer,
     x: Tensor,
-    graph: Graph,
-    nodes: Tensor,
+    edge_index: Tensor,
     per_edge: Mapping[str, Tensor],
+    part: Subgraph | None,
     device: torch.device | str,
 ) -> Tensor:
-    part = sample_subgraph(graph, nodes, [-1] * layer.hops)
-    names = per_edge.keys() & layer.edge_args
+    num_targets = len(x)
+    if part is not None:
+        x, num_targets = x.index_select(0, part.node), sum(part.num_nodes[: layer.hops])
+        edge_index = torch.stack([part.source, part.target])
+        per_edge = {name: t.index_select(0, part.edge) for name, t in per_edge.items()}
     return layer.forward(
-        x.index_select(0, part.node).to(device),
-        torch.stack([part.source, part.target]).to(device),
-        num_targets=sum(part.num_nodes[: layer.hops]),
-        **{
-            name: per_edge[name].index_select(0, part.edge).to(device) for name in names
-        },
-    )[: len(nodes)]
+        x.to(device),
+        edge_index.to(device),
+        num_targets=num_targets,
+        **{name: value.to(device) for name, value in per_edge.items()},
+    )
 
 
 def hops_of(conv: Module) -> int:
@@ -165,10 +170,23 @@ def _stages(steps: Sequence[Step]) -> list[tuple[GraphLayer, list[Callable]]]:
     return stages
 
 
-def _chunks(graph: Graph, size: int) -> Iterator[tuple[int, int]]:
-    ptr = graph.by_target.ptr[0]
-    work = ptr + torch.arange(len(ptr), dtype=ptr.dtype, device=ptr.device)
-    marks = torch.arange(0, int(work[-1]), size, dtype=ptr.dtype, device=ptr.device)
-    starts = torch.searchsorted(work[:-1], marks).tolist()
-    cuts = sorted({0, *starts, graph.num_targets})
-    return itertools.pairwise(cuts if len(cuts) > 1 else [0, 0])
+def _chunks(
+    num_nodes: int, edge_index: Tensor, hops: int, size: int
+) -> Iterator[tuple[slice, Subgraph | None]]:
+    """Runs of nodes with the subgraphs that they need; ``None`` is the whole graph."""
+    total = num_nodes + edge_index.size(1)
+    if total <= size:
+        yield slice(0, num_nodes), None
+        return
+    if hops > 1:  # Every chunk may reach the same hubs, so there must be few.
+        size = max(size, total // _MAX_WIDE_CHUNKS)
+    graph = graph_of(edge_index, num_nodes, num_nodes, loops=False)
+    ptr = graph.by_target.ptr[0].cpu()
+    work = ptr[:-1] + torch.arange(num_nodes, dtype=ptr.dtype)
+    starts = torch.searchsorted(work, torch.arange(0, total, size, dtype=ptr.dtype))
+    for begin, end in itertools.pairwise(sorted({*starts.tolist(), num_nodes})):
+        part = sample_subgraph(graph, torch.arange(begin, end), [-1] * hops)
+        if hops > 1 and 4 * len(part.edge) > total:  # Chunks would save little.
+            yield slice(0, num_nodes), None
+            return
+        yield slice(begin, end), part

@@ -65,7 +65,7 @@ class PseudoClassifier(torch.nn.Module):
         weight, own_weight = self.weight.to(dtype).split(widths, dim=1)
         bias, own_bias = self.bias.to(dtype)
         with torch.autocast(target.device.type, enabled=False):
-            logits = F.linear(target.to(dtype), weight, bias)
+            logits = F.linear(target.to(dtype), weight.contiguous(), bias)
             if isinstance(x, Tensor):
                 return logits
             if widths[0] == widths[1]:

@@ -52,7 +52,8 @@ def count_edges(graph: Data, types: Tensor | int = 0, num_types: int = 1) -> Ten
     counts = torch.zeros(graph.num_nodes, 2 * num_types, device=source.device)
     for side, nodes in enumerate([target, source]):
         # Counted in integers, because float32 stops adding at 2**24.
-        slots = (nodes * num_types + types).bincount(minlength=counts.numel() // 2)
+        slots = nodes if num_types == 1 else nodes * num_types + types
+        slots = slots.bincount(minlength=counts.numel() // 2)
         counts.view(-1, 2, num_types)[:, side] = slots.view(-1, num_types)
     return counts
 
