@@ -1,4 +1,8 @@
+import runpy
+
 import torch_bls
+
+runpy.run_path("generate.py")["generate"]()
 
 project = "torch_bls"
 author = "The torch_bls developers"
@@ -11,6 +15,7 @@ extensions = [
     "sphinx.ext.mathjax",
     "sphinx.ext.napoleon",
 ]
+exclude_patterns = ["_build"]
 html_theme = "furo"
 html_title = "torch_bls"
 myst_enable_extensions = ["dollarmath"]

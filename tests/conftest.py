@@ -6,6 +6,10 @@ import torch
 
 import torch_bls  # noqa: F401  (defines the operators)
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # Workers' threads would spin for one core.
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 # tests/csrc puts kernels that it has built in place of the CPU's.
 if library := os.environ.get("TORCH_BLS_TEST_LIBRARY"):
     torch.ops.load_library(library)

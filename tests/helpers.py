@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +103,13 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def run_page(name):
+    """Runs the Python blocks of a page of the manual. Returns their variables."""
+    text, names = (ROOT / f"docs/{name}.md").read_text(), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    return names
 
 
 def run_python(*args, cwd=ROOT, **env):

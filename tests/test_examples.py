@@ -5,7 +5,7 @@ import runpy
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import ROOT, run_python
+from helpers import ROOT, run_page, run_python
 from torch_geometric.nn import GCNConv, GraphSAGE
 
 import torch_bls
@@ -44,25 +44,24 @@ def test_selection_helps_on_accounts_and_devices(device):
     assert selected > everyone + 0.05
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["BLSConv", "MetaReweighter", "pseudo_loss", "wrap_convs", "select_neighbors"],
-)
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (torch_bls, torch_bls.data, torch_bls.nn, torch_bls.ops)
+    for name in module.__all__
+}
+
+
+@pytest.mark.parametrize("name", [n for n in PUBLIC if ">>>" in PUBLIC[n].__doc__])
 def test_docstring(name):
-    public = vars(torch_bls.ops) | vars(torch_bls)
     names = {"torch": torch, "F": F, "GCNConv": GCNConv, "GraphSAGE": GraphSAGE}
-    names |= public | {"data": synthetic_fraud_graph(300, num_features=8)}
+    names |= PUBLIC | {"data": synthetic_fraud_graph(300, num_features=8)}
     example = doctest.DocTestParser().get_doctest(
-        public[name].__doc__, names, name, None, 0
+        PUBLIC[name].__doc__, names, name, None, 0
     )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert failed == 0 < attempted
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["../README", "guide", "batches", "hetero"])
 def test_the_code_in_the_docs_runs(page):
-    text = (ROOT / page).read_text()
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    names = {}
-    exec("\n".join(blocks), names)
-    assert names["loss"].isfinite()
+    assert run_page(page)["loss"].isfinite()

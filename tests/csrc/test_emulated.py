@@ -1,4 +1,4 @@
-"""Kernel source for hardware that may be absent, run under AddressSanitizer."""
+"""Kernel source for hardware that may be absent, run under ASan and UBSan."""
 
 import shutil
 import subprocess
@@ -18,7 +18,7 @@ pytestmark = [
 ]
 
 HERE, TORCH = Path(__file__).parent, Path(torch.__file__).parent
-SANITIZE = ["-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"]
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 COMMON = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-DBLS_DEVICE=CPU", *SANITIZE]
 COMMON += ["-DTORCH_TARGET_VERSION=0x020a000000000000", f"-I{TORCH / 'include'}"]
 CUDA = ["-O1", "-DUSE_CUDA", f"-I{HERE / 'cuda_shim'}", f"-I{ROOT / 'csrc/cuda'}"]
@@ -39,7 +39,7 @@ def compile_all(sources, flags, folder):
         return dict(pool.map(compile_one, sources))
 
 
-def run_tests(objects, folder, selection):
+def run_tests(objects, folder, selection, *more):
     """Runs the operators' own tests, with these kernels in place of the CPU's."""
     library = folder / "emulated.so"
     link = f"-L{TORCH / 'lib'}", "-ltorch_cpu"
@@ -47,18 +47,19 @@ def run_tests(objects, folder, selection):
     preload = [gxx(f"-print-file-name={n}") for n in ("libasan.so", "libstdc++.so")]
     return run_python(
         *("-P", "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-k", selection),
-        *(f"tests/ops/test_{name}.py" for name in ("select", "kernels")),
+        *(f"tests/ops/test_{name}.py" for name in ("select", "kernels", *more)),
         TORCH_BLS_TEST_LIBRARY=str(library),
         LD_PRELOAD=" ".join(preload),
-        ASAN_OPTIONS="detect_leaks=0",
+        ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1",
         CUDA_VISIBLE_DEVICES="",
     )
 
 
-def test_the_avx512_kernels(tmp_path):
+def test_the_avx512_kernels_with_the_fuzzer(tmp_path):
     sources = [ROOT / "csrc/ops.cpp", *(ROOT / "csrc/cpu").glob("*.cpp")]
     objects = compile_all(sources, AVX512, tmp_path)
-    result = run_tests(objects, tmp_path, "not opcheck and not compile and not hub")
+    selection = "not opcheck and not compile and not hub"
+    result = run_tests(objects, tmp_path, selection, "fuzz")
     assert result.returncode == 0, result.stdout
 
 

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT
+from helpers import ROOT, run_page
 from torch.testing import assert_close
 from torch_geometric.datasets import DGraphFin
 
@@ -210,7 +210,6 @@ def test_the_example(monkeypatch, capsys):
 @pytest.mark.filterwarnings("ignore:.*Early stopping criterion")
 def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = (ROOT / "docs/dgraph.md").read_text(), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    names = run_page("dgraph")
     assert names["train"].x.size(1) == names["test"].x.size(1) > 17
     assert (tmp_path / "observations.png").exists()

@@ -6,7 +6,7 @@ import zipfile
 
 import polars as pl
 import pytest
-from helpers import ROOT, run_python
+from helpers import run_page, run_python
 
 from torch_bls import BLSDetector
 from torch_bls.detector import read_tables
@@ -163,9 +163,7 @@ def test_the_demo_and_the_manual(tmp_path, monkeypatch, capsys):
     assert run("demo") == 0
     ours, plain = map(float, re.findall(r"AP (\S+),", capsys.readouterr().out))
     assert ours > plain
-    manual, names = (ROOT / "docs/detector.md").read_text(), {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
-    assert len(names["score"]) == len(read("torch-bls-demo/scores.csv"))
+    assert len(run_page("detector")["score"]) == len(read("torch-bls-demo/scores.csv"))
 
 
 def test_a_data_set_by_name(real_data, tmp_path):

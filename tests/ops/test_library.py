@@ -42,7 +42,8 @@ meta = torch_bls.select_meta_set(data.edge_index, data.y, data.train_mask)
 reweighter = torch_bls.MetaReweighter(model)
 for _ in range(3):
     reweighter(model(data.x, data.edge_index), data.y, data.train_mask, meta).backward()
-assert 0.5 < model.convs[0][0].select(data.x, data.edge_index).float().mean() < 0.6
+kept = model.layers[0].convs[0].select(data.x, data.edge_index)
+assert 0.5 < kept.float().mean() < 0.6
 """
 
 

@@ -10,7 +10,9 @@ from .nodes import Nodes
 def check_logits(logits: Tensor, nodes: Nodes) -> None:
     if len(logits) < nodes.num_rows:
         raise ValueError(
-            f"'logits' has {len(logits)} rows, but node {nodes.num_rows - 1} needs one"
+            f"'logits' has {len(logits)} rows, but node {nodes.num_rows - 1} needs "
+            "one. Pass the model's whole output, not logits[mask] or "
+            "logits[:batch_size]."
         )
     if nodes.num_classes > max(logits.size(1), 2):
         raise ValueError(
