@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from ..data import Amazon, DGraph, YelpChi, synthetic_fraud_graph
 from ..data.files import atomic
-from . import archive, report
+from . import archive
 from .detector import BLSDetector
 from .labels import hold_out, node_time
 from .outputs import score_table, suspect_table, write_csv
@@ -78,6 +78,8 @@ def score(args: Namespace) -> None:
 
 
 def _fit(data: Data, title: str, args: Namespace) -> None:
+    from . import report  # Scoring should not wait for matplotlib.
+
     args.out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=args.out).close()  # Fail before the training.
     print(f"Fitting {data.num_nodes:,} nodes and {data.num_edges:,} edges", flush=True)

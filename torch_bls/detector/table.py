@@ -101,14 +101,18 @@ class Table:
     def _read_csv(self, text: bytes, key: str) -> tuple[list[str], pl.DataFrame, int]:
         title_lines, self.separator = self._find_header(text, key)
 
+        def lines() -> Iterator[bytes]:
+            return itertools.islice(io.BytesIO(text), title_lines, None)
+
         def records() -> Iterator[list[str]]:
-            lines = itertools.islice(io.BytesIO(text), title_lines, None)
-            return csv.reader(map(bytes.decode, lines), delimiter=self.separator)
+            return csv.reader(map(bytes.decode, lines()), delimiter=self.separator)
 
         names, first_row = next(records()), title_lines + 2
         # Polars pads a short row, which would shift its values or drop its label.
-        is_ragged = not set(map(len, records())) <= {0, len(names)}
-        for row, record in enumerate(records() if is_ragged else (), first_row - 1):
+        # Without quotes, counting separators rules that out at a fraction of the cost.
+        counts = map(bytes.count, lines(), itertools.repeat(ord(self.separator)))
+        is_even = b'"' not in text and set(counts) == {len(names) - 1}
+        for row, record in enumerate(() if is_even else records(), first_row - 1):
             if len(record) != len(names) and "".join(record).strip():
                 raise ValueError(
                     f"{self.name}, row {row}: {len(record)} fields, but the header "
