@@ -17,6 +17,7 @@ extensions = [
 ]
 exclude_patterns = ["_build"]
 html_theme = "furo"
+html_static_path, html_css_files = ["_static"], ["tables.css"]
 html_title = "torch_bls"
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3

@@ -270,6 +270,8 @@ def test_a_mini_batch_equals_the_same_nodes_in_the_full_graph(device, data, rule
     assert_close(batched.suspects(), full.suspects())
     with pytest.raises(ValueError, match="not in this batch"):
         batched(*args, n_id=n_id + 300, batch_size=100)
+    with pytest.raises(ValueError, match="whole output"):  # as PyG's examples cut it
+        batched(logits[:100], *args[1:], n_id=n_id, batch_size=100)
 
 
 def test_validation_between_the_pass_and_its_loss(device, data):
