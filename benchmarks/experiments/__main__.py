@@ -6,11 +6,9 @@ read from, or downloaded to, folders of those names in TORCH_BLS_DATA.
 """
 
 import argparse
-import dataclasses
 import json
 import multiprocessing
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
@@ -19,21 +17,8 @@ from tqdm import tqdm
 
 from ..graphs import FILES, PUBLISHED, load
 from .report import write_report
+from .store import path_of, run_and_store
 from .studies import all_trials
-from .trial import Trial, run
-
-
-def path_of(folder: Path, trial: Trial) -> Path:
-    return folder / ("_".join(map(str, dataclasses.astuple(trial))) + ".json")
-
-
-def run_and_store(trial: Trial, path: Path) -> None:
-    torch.set_num_threads(1)  # A process for each core is faster than threads.
-    torch.set_flush_denormal(True)
-    start = time.process_time()
-    result = run(trial) | {"seconds": time.process_time() - start}
-    path.with_suffix(".part").write_text(json.dumps(result))
-    path.with_suffix(".part").replace(path)
 
 
 def main() -> None:

@@ -60,11 +60,13 @@ def _reweighter(results: Results) -> Iterator[str]:
     rows = {name: row | HIDDEN for name, row in RULES.items()} | {"oracle": _ORACLE}
     for metric, epoch in (("ap", "best validation"), ("last_ap", "last")):
         gains = _gains(results, rows, metric)
-        share = mean(gains["default rule"]) / mean(gains["oracle"])
-        yield (
-            f"AP at the {epoch} epoch. The default rule recovers {share:.0%} of the "
-            "mean gap to the oracle."
-        )
+        caption = f"AP at the {epoch} epoch."
+        if (gap := mean(gains["oracle"])) > 0:
+            caption += (
+                f" The default rule recovers {mean(gains['default rule']) / gap:.0%} "
+                "of the mean gap to the oracle."
+            )
+        yield caption
         yield _table(results, {"balanced loss": results.of(HIDDEN, metric)}, gains)
 
     yield "### Verified labels"
