@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from torch_bls.data.files import atomic
+
 from .trial import Trial, run
 
 
@@ -19,5 +21,5 @@ def run_and_store(trial: Trial, path: Path) -> None:
     torch.set_flush_denormal(True)
     start = time.process_time()
     result = run(trial) | {"seconds": time.process_time() - start}
-    path.with_suffix(".part").write_text(json.dumps(result))
-    path.with_suffix(".part").replace(path)
+    with atomic(path) as part:
+        part.write_text(json.dumps(result))
