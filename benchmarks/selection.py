@@ -16,9 +16,8 @@ def packed_sort(rowptr: Tensor, row: Tensor, col: Tensor, prob: Tensor) -> Tenso
     """The top half of each row by one sort of (row, distance) packed in 64 bits."""
     distance = (prob[col] - prob[row]).abs_()
     order = (row << 32 | distance.view(torch.int32)).argsort(stable=True)
-    limit = rowptr[:-1] + (rowptr.diff() + 1) // 2
-    kept = torch.arange(len(col), device=col.device) < limit[row]
-    return torch.empty_like(kept).index_put_((order,), kept)
+    last = rowptr[:-1] + (rowptr.diff() - 1).clamp_(min=0) // 2
+    return distance <= distance[order[last.clamp_(max=len(col) - 1)]][row]
 
 
 def measure(name: str, device: str) -> None:

@@ -8,18 +8,10 @@
 
 namespace bls {
 
-// The k smallest keys are those below `key` and the first `ties` equal to it.
-template <typename Key>
-struct Threshold {
-  static constexpr int64_t kAllTies = -1;
-  Key key;
-  int64_t ties;
-};
-
 // `keys` and `spare` need room for n keys and two vectors more. keys[:n] is
 // left as it is.
 template <typename Key>
-BLS_INLINE Threshold<Key> quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
+BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
   using V = Vector<Key>;
   constexpr int kWidth = kSize<V>;
   const V padding = splat<V>(std::numeric_limits<Key>::max());
@@ -42,7 +34,7 @@ BLS_INLINE Threshold<Key> quickselect(Key* keys, int64_t n, int64_t k, Key* spar
 
     const V is_low = count < Key(k);
     const Key high = reduce(is_low ? padding : pivots, kMin);
-    if (bitmask(count == Key(k))) return {high, Threshold<Key>::kAllTies};
+    if (bitmask(count == Key(k))) return high;
     const Key low = reduce(V(pivots | ~is_low), kMax);
     k -= reduce(V(count & is_low), kMax);
 
@@ -52,7 +44,7 @@ BLS_INLINE Threshold<Key> quickselect(Key* keys, int64_t n, int64_t k, Key* spar
       const V v = load<V>(keys + i);
       between += compress(spare + between, v, V((v > low) & (v < high)));
     }
-    if (between < k) return {high, k - between};
+    if (between < k) return high;
     n = between;
   }
 }

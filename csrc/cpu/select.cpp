@@ -122,8 +122,7 @@ class Selector {
     keys = kMax(keys, beyond & Distance<Prob>::kNaN);
     Keys rank = {};
 #pragma GCC unroll 8
-    for (int other = 0; other < kTiny; ++other)  // An earlier edge wins a tie.
-      rank -= keys[other] < keys - (other < lane);
+    for (int other = 0; other < kTiny; ++other) rank -= keys[other] < keys;
     const Keys kept = (rank < tiny_quota_[degree]) | beyond;
     store(keep, to_bytes(kept));
   }
@@ -139,23 +138,7 @@ class Selector {
         quickselect(keys, degree, quota(degree), spare_.reserve(degree));
 
     std::fill_n(keys + degree, kBytes, -1);
-    const int64_t last_tie = find_last_tie(keys, threshold, degree);
-    write_mask(keys, 0, last_tie + 1, threshold.key, keep);
-    write_mask(keys, last_tie + 1, degree, threshold.key - 1, keep);
-  }
-
-  static int64_t find_last_tie(const Key* keys, Threshold<Key> threshold,
-                               int64_t degree) {
-    if (threshold.ties == Threshold<Key>::kAllTies) return degree - 1;
-    for (int64_t i = 0, left = threshold.ties;; i += kWidth) {
-      unsigned ties = bitmask(load<Vector<Key>>(keys + i) == threshold.key);
-      const int count = __builtin_popcount(ties);
-      if (count >= left) {
-        while (--left) ties &= ties - 1;
-        return i + __builtin_ctz(ties);
-      }
-      left -= count;
-    }
+    write_mask(keys, 0, degree, threshold, keep);
   }
 
   static BLS_INLINE void write_mask(const Key* __restrict keys, int64_t from,

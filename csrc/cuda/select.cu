@@ -63,10 +63,6 @@ struct Row {
   }
 };
 
-__device__ int lanes_before(unsigned ballot) {
-  return __popc(ballot & ((1u << Warp::rank()) - 1));
-}
-
 // Ranks every edge against every other, in registers.
 template <typename R>
 __device__ void select_by_thread(const R& row) {
@@ -77,8 +73,7 @@ __device__ void select_by_thread(const R& row) {
   for (int i = 0; i < kLongestThreadRow; ++i) {
     int rank = 0;
 #pragma unroll
-    for (int j = 0; j < kLongestThreadRow; ++j)
-      rank += j < i ? keys[j] <= keys[i] : keys[j] < keys[i];
+    for (int j = 0; j < kLongestThreadRow; ++j) rank += keys[j] < keys[i];
     row.write(i, rank < quota);
   }
 }
@@ -97,23 +92,16 @@ __device__ void select_by_warp(const R& row, typename R::Key* keys) {
   }
 
   Key threshold = 0;
-  int below = 0;
-  for (Key bit = Key(1) << (8 * sizeof(Key) - 2); bit && below < quota; bit >>= 1) {
+  for (Key bit = Key(1) << (8 * sizeof(Key) - 2); bit; bit >>= 1) {
     int count = 0;
 #pragma unroll 4
     for (int i = Warp::rank(); i < size; i += kWarpSize)
       count += keys[i] < (threshold | bit);
     count = Warp::reduce(count, Add{});
-    if (count <= quota) threshold |= bit, below = count;
+    if (count < quota) threshold |= bit;
   }
-
-  for (int i = Warp::rank(), ties = quota - below; i - Warp::rank() < size;
-       i += kWarpSize) {
-    const unsigned tied = __ballot_sync(kAllLanes, keys[i] == threshold);
-    row.write(
-        i, keys[i] < threshold || (keys[i] == threshold && lanes_before(tied) < ties));
-    ties -= __popc(tied);
-  }
+  for (int i = Warp::rank(); i < size; i += kWarpSize)
+    row.write(i, keys[i] <= threshold);
 }
 
 // Finds the threshold one byte at a time, from histograms. A hub's keys fit
@@ -125,7 +113,6 @@ __device__ void select_by_block(const R& row) {
   constexpr int kUnroll = 8, kStep = kUnroll * kThreads, kDigits = 256;
   static_assert(kDigits == kThreads);
   __shared__ Count histogram[kDigits];
-  __shared__ int tied_in_warp[kUnroll * kWarps];
   Key keys[kUnroll], threshold = 0;
   int64_t ties = row.quota();
 
@@ -153,30 +140,11 @@ __device__ void select_by_block(const R& row) {
     __syncthreads();  // The histogram has been read.
   }
 
-  const int own_warp = threadIdx.x / kWarpSize;
-  for (int64_t first = threadIdx.x; first - threadIdx.x < row.span.size;
-       first += kStep) {
+  for (int64_t first = threadIdx.x; first < row.span.size; first += kStep) {
     row.read(first, kThreads, keys);
-    unsigned tied[kUnroll];
 #pragma unroll
-    for (int i = 0; i < kUnroll; ++i) {
-      tied[i] = __ballot_sync(kAllLanes, keys[i] == threshold);
-      if (Warp::rank() == 0) tied_in_warp[i * kWarps + own_warp] = __popc(tied[i]);
-    }
-    __syncthreads();  // Every warp has counted its ties.
-#pragma unroll
-    for (int i = 0; i < kUnroll; ++i) {
-      int earlier = lanes_before(tied[i]), all = 0;
-      for (int warp = 0; warp < kWarps; ++warp) {
-        const int count = tied_in_warp[i * kWarps + warp];
-        earlier += warp < own_warp ? count : 0;
-        all += count;
-      }
-      row.write(first + i * kThreads,
-                keys[i] < threshold || (keys[i] == threshold && earlier < ties));
-      ties -= all;
-    }
-    __syncthreads();  // The counts have been read.
+    for (int i = 0; i < kUnroll; ++i)
+      row.write(first + i * kThreads, keys[i] <= threshold);
   }
 }
 

@@ -81,9 +81,9 @@ def test_the_cuda_kernels(cuda_objects, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "symptom"),
     [
-        ("lanes_before(tied) < ties", "lanes_before(tied) <= ties", "AssertionError"),
+        ("if (count < quota)", "if (count <= quota)", "AssertionError"),
         ("if (edge < span.size)", "if (edge <= span.size)", "AddressSanitizer"),
-        ("__syncthreads();  // Every warp has counted", "//", "AssertionError"),
+        ("__syncthreads();  // The histogram is complete", "//", "AssertionError"),
     ],
     ids=["off by one", "write past the end", "removed barrier"],
 )

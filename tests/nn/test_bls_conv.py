@@ -51,8 +51,9 @@ def test_selection_is_eq_4_and_5(device, graph, flow, classes):
     wanted = [e for e, (j, i) in enumerate(pairs) if i == j]
     for node in range(N):
         row = [e for e, (j, i) in enumerate(pairs) if i == node != j]
-        row.sort(key=lambda e: (p[pairs[e][0]] - p[pairs[e][1]]).abs().sum().item())
-        wanted += row[: math.ceil(3 * len(row) / 10)]
+        gaps = {e: (p[pairs[e][0]] - p[node]).abs().sum().item() for e in row}
+        nearest = sorted(gaps.values())[: math.ceil(3 * len(row) / 10)]
+        wanted += [e for e in row if gaps[e] <= nearest[-1]]
     assert layer.select(x, edge_index).nonzero().flatten().tolist() == sorted(wanted)
 
 
@@ -62,6 +63,7 @@ def test_it_keeps_every_edge_until_supervised(device, graph):
     assert_close(layer(*graph), layer.conv(*graph))
     nodes = torch.arange(N, device=device)
     pseudo_loss(layer, nodes % 2, nodes).backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
     assert not layer.select(*graph).all()
 
     restored = BLSConv(GCNConv(F, 3)).to(device)

@@ -140,6 +140,7 @@ def test_edge_weight(device, general_path, conv, options):
     [
         (GATConv, {"edge_dim": 3, "heads": 2}, True),
         (GATConv, {"edge_dim": 3, "add_self_loops": False}, True),
+        (GATConv, {"edge_dim": 3, **BACK}, True),
         (GATConv, {}, True),
         (GATConv, {"edge_dim": 3, "fill_value": 0.5}, False),
         (GATv2Conv, {"edge_dim": 3}, False),
@@ -151,6 +152,35 @@ def test_edge_attr(device, general_path, conv, options, is_fused):
     layer = make_layer(conv, device, **options)
     assert_equals_bare(layer, random(N, F, device=device), edge_index, edge_attr=attr)
     assert general_path.called != is_fused
+
+
+@pytest.mark.parametrize(
+    ("conv", "options", "name"),
+    [
+        (GATConv, {"edge_dim": 1}, "edge_attr"),
+        (GATConv, {"edge_dim": 1, "add_self_loops": False}, "edge_attr"),
+        (GCNConv, {}, "edge_weight"),
+        (GraphConv, {}, "edge_weight"),
+        (appnp, {}, "edge_weight"),
+    ],
+)
+def test_nan_on_a_dropped_edge_reaches_nothing(device, conv, options, name):
+    layer, x = make_layer(conv, device, **options), random(N, F, device=device)
+    edge_index = coalesce(make_edges(N, device=device))
+    values = random(edge_index.size(1), device=device).detach()
+    values[~layer.select(x, edge_index)] = torch.nan
+    assert_equals_bare(layer, x, edge_index, **{name: values.requires_grad_()})
+
+
+@pytest.mark.parametrize("conv", [*FUSED, Doubled], ids=lambda conv: conv.__name__)
+def test_the_order_of_edges_never_matters(device, conv):
+    layer, edge_index = make_layer(conv, device), make_edges(N, device=device)
+    layer.classifier.weight.data[:, 1:] = 0
+    x = random(N, F, device=device).detach()
+    x[:, 0] = x[:, 0].round()  # So there are two pseudo labels, and many ties.
+    shuffled = edge_index[:, torch.randperm(edge_index.size(1))]
+    assert not layer.select(x, edge_index).all()
+    assert_close(layer(x, shuffled), layer(x, edge_index))
 
 
 @pytest.mark.parametrize(
@@ -189,7 +219,7 @@ def test_relations(device, general_path, options):
 def test_bipartite_against_the_flow(device):
     x = random(N, F, device=device), random(12, F, device=device)
     layer = make_layer(SAGEConv, device, root_weight=False, **BACK)
-    edge_index = make_edges(N, 12, device=device)
+    edge_index = coalesce(make_edges(N, 12, device=device))
     mask = layer.select(x, edge_index)
     kept, degree = edge_index[0, mask].bincount(), edge_index[0].bincount()
     assert torch.equal(kept, (degree + 1) // 2)

@@ -21,11 +21,8 @@ def brute_force(rowptr, col, prob, rho):
     mask = []
     for i, neighbors in enumerate(col.tensor_split(rowptr[1:-1])):
         gaps = [sum(abs(prob[i] - prob[j])).item() for j in neighbors]
-        keys = [
-            (math.isnan(g), 0 if math.isnan(g) else g, e) for e, g in enumerate(gaps)
-        ]
-        best = sorted(keys)[: math.ceil(rho * len(keys))]
-        mask += [key in best for key in keys]
+        keys = [(math.isnan(g), 0 if math.isnan(g) else g) for g in gaps]
+        mask += [key <= sorted(keys)[math.ceil(rho * len(keys)) - 1] for key in keys]
     return mask
 
 
@@ -37,7 +34,7 @@ def test_by_hand(device, dtype, index):
     prob = torch.tensor([0.5, 1, 0.25, 0], dtype=dtype, device=device)
     mask = select_neighbors(rowptr, col, prob, 0.5)
     assert mask.dtype == torch.bool
-    assert mask.tolist() == [1, 1, 0, 1, 0, 1, 0, 1]
+    assert mask.tolist() == [1, 1, 1, 1, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("rho", [Fraction(1, 2), Fraction(3, 10), Fraction(1)])
@@ -63,8 +60,11 @@ def test_reference_against_brute_force(rho):
     ],
 )
 def test_count_is_exact(device, rho, degree, kept):
-    rowptr, col = make_csr([degree], 7, device)
-    prob = torch.rand(7, device=device), torch.rand(1, device=device)
+    rowptr, col = (
+        torch.tensor([0, degree]).to(device),
+        torch.randperm(degree).to(device),
+    )
+    prob = col / degree, torch.zeros(1, device=device)
     assert select_neighbors(rowptr, col, prob, rho).sum() == kept
 
 
@@ -145,6 +145,7 @@ def test_hub_of_millions(device, order):
     rowptr = torch.tensor([0, size], device=device)
     mask = select_neighbors(rowptr, ramp, (source, source.new_zeros(1)), 0.5)
     wanted = {"descending": ramp >= size // 2, "periodic": ramp % 8 < 4}
+    wanted["tied"] = ramp >= 0
     assert torch.equal(mask, wanted.get(order, ramp < size // 2))
 
 
@@ -212,6 +213,19 @@ def test_opcheck(device):
     ops = torch.ops.torch_bls
     torch.library.opcheck(ops.select_neighbors, (rowptr, col, prob, prob, 0.5))
     torch.library.opcheck(ops.select, (rowptr[:-1], rowptr[1:], col, prob, prob, 1, 2))
+
+
+def test_the_twin_exports_with_dynamic_sizes():
+    class Twin(torch.nn.Module):
+        def forward(self, edges, prob):
+            return reference.kept_edges(edges[0], edges[1], prob, prob, 1, 3)
+
+    auto, example = torch.export.Dim.AUTO, (torch.randint(9, (2, 40)), torch.rand(9, 2))
+    exported = torch.export.export(
+        Twin(), example, dynamic_shapes=({1: auto}, {0: auto})
+    )
+    other = torch.randint(20, (2, 99)), torch.rand(20, 2).round(decimals=1)
+    assert torch.equal(exported.module()(*other), Twin()(*other))
 
 
 def test_compile(device, compiler):

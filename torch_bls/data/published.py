@@ -89,7 +89,7 @@ class _MatDataset(TensorDataset):
 
     @staticmethod
     def _shuffle(data: Data) -> Data:
-        """The published order gives the label away, also through selection's ties."""
+        """The published order gives the label away."""
         rng = torch.Generator().manual_seed(1)
         nodes = torch.randperm(data.num_nodes, generator=rng)
         edges = torch.randperm(data.num_edges, generator=rng)

@@ -22,6 +22,38 @@ def _locate(begin: Tensor, end: Tensor, col: Tensor) -> tuple[Tensor, Tensor]:
     return row, (begin[row] <= position) & (position < end[row])
 
 
+def kept_edges(
+    source: Tensor,
+    target: Tensor,
+    prob_source: Tensor,
+    prob_target: Tensor,
+    numerator: int,
+    denominator: int,
+) -> Tensor:
+    """The selection among edges in any order, from ``[N, C]`` probabilities.
+
+    It uses only operators that ``torch.export`` and ONNX take with dynamic sizes.
+    """
+    real, target = wide(prob_source.dtype), target.long()
+    gaps = (prob_source.to(real)[source] - prob_target.to(real)[target]).abs()
+    distance = gaps[:, 0]
+    for c in range(1, gaps.size(1)):  # Class order fixes the rounding.
+        distance = distance + gaps[:, c]
+    is_number = ~distance.isnan()
+    distance = torch.where(is_number, distance, torch.inf)
+
+    zeros = target.new_zeros(prob_target.size(0))
+    degree = zeros.scatter_add(0, target, torch.ones_like(target))
+    quota = (degree * numerator + denominator - 1) // denominator
+    ascending, order = distance.sort()
+    place = torch.arange(target.size(0), device=target.device)
+    by_row = (target[order] * target.size(0) + place).sort()[1]
+    last_kept = degree.cumsum(0) - degree + quota - 1
+    threshold = ascending[by_row[last_kept[target]]]
+    needs_nan = zeros.scatter_add(0, target, is_number.long()) < quota
+    return (distance <= threshold) & (is_number | needs_nan[target])
+
+
 def select(
     begin: Tensor,
     end: Tensor,
@@ -32,18 +64,8 @@ def select(
     denominator: int,
 ) -> Tensor:
     row, inside = _locate(begin, end, col)
-    real = wide(source.dtype)
-    distance = torch.zeros_like(col, dtype=real)
-    for p, q in zip(source.to(real).t(), target.to(real).t(), strict=True):
-        distance += (p[col] - q[row]).abs()  # Class order fixes the rounding.
-    distance = distance.masked_fill(distance.isnan(), torch.nan)  # one bit pattern
-
-    order = distance.argsort(stable=True)
-    group = torch.where(inside, begin[row], torch.arange(len(col), device=col.device))
-    order = order[group[order].argsort(stable=True)]
-    rank = order.argsort() - begin[row]
-    quota = ((end - begin).long() * numerator + denominator - 1) // denominator
-    return (rank < quota[row]) | ~inside
+    kept = kept_edges(col[inside], row[inside], source, target, numerator, denominator)
+    return (~inside).masked_scatter(inside, kept)
 
 
 def _kept(

@@ -57,9 +57,9 @@ def select_neighbors(
     r"""Keeps, for each node, the neighbours whose pseudo labels are nearest its own.
 
     Row :math:`i` keeps the :math:`\lceil \rho \cdot |\mathcal{N}_i| \rceil` edges
-    with the highest affinity :math:`S_{ij} = 1 - \|p_i - p_j\|_1` (Eq. 5). Ties go
-    to the earlier edge and NaN ranks last, so every device and thread count gives
-    the same mask.
+    with the highest affinity :math:`S_{ij} = 1 - \|p_i - p_j\|_1` (Eq. 5). It also
+    keeps whatever ties with the last of them, and NaN ranks last. So the result
+    depends neither on the order of the edges nor on the device.
 
     Args:
         rowptr: ``[M + 1]``, int32 or int64. The neighbours of node ``i`` are

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...ops.aggregate import additive_score, aggregate, degree, dot_score, edge_softmax
+from ...ops.aggregate import additive_score, aggregate, dot_score, edge_softmax
 from ...ops.dtypes import OptTensor, widen
 from ...ops.graph import Neighbors
 from ..conv_call import ConvCall
@@ -86,17 +86,21 @@ def _edge_scores(conv: Any, call: ConvCall, neighbors: Neighbors) -> OptTensor:
     call.check_per_edge("edge_attr", attr)
     columns = widen(conv.lin_edge.weight).t().unflatten(1, (conv.heads, -1))
     attr = attr[:, None] if attr.dim() == 1 else attr
+    graph, (source, target) = neighbors.graph, call.adjacency.long()
+    used = source != target if conv.add_self_loops else torch.ones_like(source).bool()
+    if neighbors.keep is not None:
+        used = used & graph.to_edges(neighbors.keep)
+    attr = attr.where(used[:, None], 0)  # NaN on another edge must reach no gradient.
     scores = widen(attr @ _dot(columns, conv.att_edge)[:, 0].to(attr.dtype))
-    graph = neighbors.graph
-    entries = graph.to_entries(scores)
     if not conv.add_self_loops:
-        return entries
-    proper = neighbors.with_loops(added=False, given=False)
-    total = aggregate(
-        proper, scores.new_ones(graph.num_sources, conv.heads, 1), entries
+        return graph.to_entries(scores)
+    # Whatever the flow, PyG averages by the second row of edge_index.
+    terms = torch.cat([scores, used[:, None]], dim=1)
+    sums = terms.new_zeros(graph.num_sources, conv.heads + 1).index_add(
+        0, target, terms
     )
-    mean = total[:, :, 0] / degree(proper).clamp(min=1)[:, None]
-    return entries.index_put((graph.by_target.bounds[0],), mean)
+    mean = sums[:, :-1] / sums[:, -1:].clamp(min=1)
+    return graph.to_entries(scores, mean[: graph.num_targets])
 
 
 def _attend(conv: Any, neighbors: Neighbors, x: Tensor, alpha: Tensor) -> Tensor:
