@@ -19,7 +19,7 @@ from torch_geometric.data import Data
 
 from torch_bls import BLSDetector, metrics
 from torch_bls.data import hide_frauds, stratified_split
-from torch_bls.detector.calibration import Blend
+from torch_bls.detector.model.calibration import Blend
 
 from .graphs import FILES, load, seeds_of
 from .tables import print_columns, print_row
@@ -69,7 +69,9 @@ def no_bls(data: Data, seed: int) -> Scores:
 
 
 def no_values(data: Data, seed: int) -> Scores:
-    with mock.patch("torch_bls.detector.features.repeating_columns", return_value=[]):
+    with mock.patch(
+        "torch_bls.detector.features.featurizer.repeating_columns", return_value=[]
+    ):
         detector = BLSDetector(seed, progress=False).fit(data)
     yield "without rates of equal values", detector.predict_proba(data)
 

@@ -9,8 +9,8 @@ from torch_bls.data import synthetic_fraud_graph
 @pytest.fixture(scope="package", autouse=True)
 def _short_training():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("torch_bls.detector.training._MAX_ROUNDS", 2)
-        patch.setattr("torch_bls.detector.trees._MAX_TREES", 80)
+        patch.setattr("torch_bls.detector.model.training._MAX_ROUNDS", 2)
+        patch.setattr("torch_bls.detector.model.trees._MAX_TREES", 80)
         yield
 
 

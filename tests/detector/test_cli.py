@@ -121,7 +121,7 @@ def test_a_failure_leaves_the_earlier_files(
         raise failure
 
     out = shutil.copytree(folder / "out", tmp_path / "out")
-    monkeypatch.setattr("torch_bls.detector.report.render", fail)
+    monkeypatch.setattr("torch_bls.detector.report.page.render", fail)
     assert run("fit", *inputs(folder), "--out", out) == code
     expected = {name: (folder / "out" / name).read_bytes() for name in FILES}
     assert {path.name: path.read_bytes() for path in out.iterdir()} == expected

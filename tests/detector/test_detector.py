@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
 
 from torch_bls import BLSDetector
-from torch_bls.detector.training import batch_plan
+from torch_bls.detector.model.training import batch_plan
 from torch_bls.metrics import auc, average_precision
 
 

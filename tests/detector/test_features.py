@@ -7,12 +7,12 @@ from sklearn.linear_model import LogisticRegression
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from torch_bls.detector.calibration import Blend
-from torch_bls.detector.channels import Layout, neighbor_mean
-from torch_bls.detector.encoder import Encoder, piecewise_linear
-from torch_bls.detector.evidence import Evidence
-from torch_bls.detector.labels import hold_out, training_split
-from torch_bls.detector.leaks import single_column_aucs
+from torch_bls.detector.features.encoder import Encoder, piecewise_linear
+from torch_bls.detector.features.label_features import Evidence
+from torch_bls.detector.features.labels import hold_out, training_split
+from torch_bls.detector.features.relations import Layout, neighbor_mean
+from torch_bls.detector.model.calibration import Blend
+from torch_bls.detector.report.leaks import single_column_aucs
 
 
 def test_numbers_become_their_ranks():

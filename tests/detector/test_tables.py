@@ -9,9 +9,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torch_bls.detector import cells, read_tables
-from torch_bls.detector.links import REACH, link_rows
-from torch_bls.detector.table import Table
+from torch_bls.detector import read_tables
+from torch_bls.detector.tables import cells
+from torch_bls.detector.tables.links import REACH, link_rows
+from torch_bls.detector.tables.table import Table
 
 
 @pytest.fixture(scope="module")

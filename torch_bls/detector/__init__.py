@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .detector import BLSDetector
-    from .tables import read_tables
+    from .tables.read import read_tables
 
 __all__ = ["BLSDetector", "read_tables"]
 
-_MODULES = {"BLSDetector": ".detector", "read_tables": ".tables"}
+_MODULES = {"BLSDetector": ".detector", "read_tables": ".tables.read"}
 _PACKAGES = ("charset_normalizer", "jinja2", "lightgbm", "matplotlib", "polars")
 
 

@@ -12,11 +12,11 @@ from torch_geometric.data import Data
 
 from ..data import Amazon, DGraph, YelpChi, synthetic_fraud_graph
 from ..data.files import atomic
-from . import archive
 from .detector import BLSDetector
-from .labels import hold_out, node_time
-from .outputs import score_table, suspect_table, write_csv
-from .tables import read_tables
+from .features.labels import hold_out, node_time
+from .model import archive
+from .report.outputs import score_table, suspect_table, write_csv
+from .tables.read import read_tables
 
 _FILES = (archive.FILE_NAME, "scores.csv", "suspects.csv", "report.html")
 _DATA_SETS = {"yelpchi": YelpChi, "amazon": Amazon, "dgraph": DGraph}
@@ -78,7 +78,7 @@ def score(args: Namespace) -> None:
 
 
 def _fit(data: Data, title: str, args: Namespace) -> None:
-    from . import report  # Scoring should not wait for matplotlib.
+    from .report import page  # Scoring should not wait for matplotlib.
 
     args.out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=args.out).close()  # Fail before the training.
@@ -91,7 +91,7 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
     scores = detector.predict_proba(full)
     table = score_table(full, scores, detector.threshold, args.budget)
     suspects = suspect_table(full, scores, detector.threshold)
-    found = report.findings(detector, data, full, scores)
+    found = page.findings(detector, data, full, scores)
 
     # No file is replaced until all are written, and the model is replaced last.
     with contextlib.ExitStack() as stack:
@@ -99,7 +99,7 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
         detector.save(paths[0])
         write_csv(table, paths[1])
         write_csv(suspects, paths[2])
-        paths[3].write_text(report.render(title, found), "utf-8", errors="replace")
+        paths[3].write_text(page.render(title, found), "utf-8", errors="replace")
 
     for name, row in found["metrics"].items():
         print(f"{name}: held-out AP {row['AP']:.3f}, AUC {row['AUC']:.3f}")

@@ -14,12 +14,12 @@ from tqdm import tqdm
 from ..data import fields
 from ..ops.inputs import as_index
 from ..ops.select import check_rho
-from . import archive
-from .calibration import shortlist
-from .explanation import neighbor_table
-from .labels import known_labels, unlabelled
-from .model import Model
-from .schema import Schema
+from .features.labels import known_labels, unlabelled
+from .model import archive
+from .model.calibration import shortlist
+from .model.explanation import neighbor_table
+from .model.model import Model
+from .tables.schema import Schema
 
 
 class BLSDetector:

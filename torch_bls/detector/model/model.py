@@ -9,12 +9,12 @@ from torch import Tensor
 from torch_geometric.data import Data
 from tqdm import tqdm
 
-from ..meta import select_meta_set
+from ...meta import select_meta_set
+from ..features.featurizer import Featurizer, Inputs
+from ..features.labels import known_labels, training_split
+from ..tables.schema import Schema
 from .calibration import Blend, f1_threshold
-from .features import Featurizer, Inputs
-from .labels import known_labels, training_split
 from .network import Network
-from .schema import Schema
 from .training import train_network
 from .trees import train_trees, tree_logits
 

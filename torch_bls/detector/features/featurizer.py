@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..data import fields
-from ..ops.graph import Neighbors
-from .channels import Layout, neighbor_mean
+from ...data import fields
+from ...ops.graph import Neighbors
 from .encoder import Encoder
-from .evidence import Evidence, repeating_columns
+from .label_features import Evidence, repeating_columns
 from .labels import node_time
+from .relations import Layout, neighbor_mean
 
 CHUNK = 4096  # nodes that are scored at a time
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from .features import CHUNK, Inputs
+from ..features.featurizer import CHUNK, Inputs
 
 _MAX_TREES, _PATIENCE = 1000, 50
 _DEAF_SHARE = 0.3  # of training nodes that are repeated without hearing any label

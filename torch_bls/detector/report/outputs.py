@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .calibration import shortlist
-from .labels import known_labels, unlabelled
+from ..features.labels import known_labels, unlabelled
+from ..model.calibration import shortlist
 
 
 def node_ids(data: Data) -> pl.Series:

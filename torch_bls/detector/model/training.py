@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.optim.swa_utils import AveragedModel
 from tqdm import tqdm
 
-from ..meta import MetaReweighter
-from ..meta.losses import balance
-from ..metrics import average_precision
-from .features import Inputs
+from ...meta import MetaReweighter
+from ...meta.losses import balance
+from ...metrics import average_precision
+from ..features.featurizer import Inputs
 from .network import Network
 
 _MAX_ROUNDS, _PATIENCE, _LEARNING_RATE = 30, 6, 3e-3

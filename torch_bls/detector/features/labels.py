@@ -5,9 +5,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask
 
-from ..data import fields
-from ..data.split import stratified_split
-from ..ops.inputs import as_index
+from ...data import fields
+from ...data.split import stratified_split
+from ...ops.inputs import as_index
 
 _VALIDATION_SHARE = 0.2
 _MIN_TRAIN, _MIN_HELD_OUT = 8, 2  # of each class

@@ -4,7 +4,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from .features import Inputs
+from ..features.featurizer import Inputs
 from .model import Model
 
 _COLUMNS = pl.Schema(

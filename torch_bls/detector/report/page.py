@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from .. import metrics
-from ..data.observations import format_number
-from ..data.statistics import observe
-from ..ops.aggregate import degree, spread
+from ... import metrics
+from ...data.observations import format_number
+from ...data.statistics import observe
+from ...ops.aggregate import degree, spread
+from ..detector import BLSDetector
+from ..features.featurizer import raw_features
+from ..features.labels import known_labels, training_split, unlabelled
+from ..model.calibration import Blend, f1_threshold, shortlist
+from ..model.trees import boost
 from . import plots
-from .calibration import Blend, f1_threshold, shortlist
-from .detector import BLSDetector
-from .features import raw_features
-from .labels import known_labels, training_split, unlabelled
 from .leaks import LEAK_AUC, single_column_aucs
 from .outputs import node_ids
-from .trees import boost
 
 DETECTOR, BASELINE, ROW_ORDER = (
     "Detector",
@@ -81,7 +81,7 @@ def findings(
 
 
 def render(title: str, found: dict[str, Any]) -> str:
-    source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters |= {"number": format_number, "count": "{:,}".format}
     pages.filters |= {"share": "{:.1%}".format, "score": "{:.3f}".format}

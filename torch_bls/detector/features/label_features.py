@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..ops.aggregate import spread
-from ..ops.graph import Neighbors
-from .channels import neighbor_mean
+from ...ops.aggregate import spread
+from ...ops.graph import Neighbors
+from .relations import neighbor_mean
 
 _FOLDS = 16
 _MIN_VALUES = 20  # With fewer, the models learn the rate of each value themselves.

@@ -11,14 +11,14 @@ import lightgbm
 import numpy as np
 import torch
 
-from ..data.files import atomic
+from ...data.files import atomic
+from ..features.encoder import Encoder
+from ..features.featurizer import Featurizer
+from ..features.relations import Layout
+from ..tables.schema import Schema
 from .calibration import Blend
-from .channels import Layout
-from .encoder import Encoder
-from .features import Featurizer
 from .model import Model
 from .network import Network
-from .schema import Schema
 
 FORMAT, VERSION = "torch_bls.BLSDetector", 1
 FILE_NAME = "model.npz"

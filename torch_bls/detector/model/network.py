@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import GELU, Dropout, LayerNorm, Linear, Module, ModuleList, Sequential
 
-from ..ops.graph import Neighbors
-from ..ops.select import select_entries
-from .channels import neighbor_mean
-from .encoder import piecewise_linear
-from .features import CHUNK, Inputs
+from ...ops.graph import Neighbors
+from ...ops.select import select_entries
+from ..features.encoder import piecewise_linear
+from ..features.featurizer import CHUNK, Inputs
+from ..features.relations import neighbor_mean
 
 _BINS, _WIDTH, _BLOCKS, _DROPOUT = 24, 128, 2, 0.2
 _DEAF_SHARE = 0.2  # of training nodes that hear no label, as in a new graph

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ..data.split import stratified_split
-from ..metrics import auc
+from ...data.split import stratified_split
+from ...metrics import auc
 
 LEAK_AUC = 0.9
 _BINS = 64

@@ -8,12 +8,12 @@ from scipy.sparse import coo_array, csr_array
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..data import fields
-from ..data.transforms import AddEdgeIntervals
-from ..data.transforms.direction import count_edges
-from ..ops.aggregate import degree, spread
-from ..ops.checks import check_index_type
-from ..ops.graph import Neighbors, graph_of
+from ...data import fields
+from ...data.transforms import AddEdgeIntervals
+from ...data.transforms.direction import count_edges
+from ...ops.aggregate import degree, spread
+from ...ops.checks import check_index_type
+from ...ops.graph import Neighbors, graph_of
 
 _MAX_GROUPS = 5  # Memory grows with each, so the rarest relations share the last.
 

@@ -1,0 +1,1 @@
+"""What the network and the trees read about each node."""
