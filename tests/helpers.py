@@ -57,6 +57,37 @@ def make_calls(device, dtype, heads, channels, degrees, indirect=True, cols=50):
     return [call for call in calls if call[0] != "scatter" or device.type == "cpu"]
 
 
+def break_argument(rng, value):
+    if isinstance(value, int):  # None is so large that it would be allocated.
+        return rng.choice([-1, 0, 1, value - 1, -(2**63), 2**63 - 1, 2**31 + 5])
+    if not isinstance(value, torch.Tensor):
+        return value
+    is_index = value.dtype in (torch.int32, torch.int64)
+    if is_index and value.numel() and rng.random() < 0.8:
+        limits, broken = torch.iinfo(value.dtype), value.clone()
+        flat, top = broken.view(-1), int(value.max())
+        if rng.random() < 0.2:
+            return flat[torch.randperm(len(flat))].view_as(value)
+        for _ in range(rng.choice([1, 1, 5])):
+            near = min(top + rng.choice([1, 9]), limits.max)
+            wrong = [-1, 0, near, 10**6, limits.min, limits.max]
+            flat[rng.choice([0, -1, rng.randrange(len(flat))])] = rng.choice(wrong)
+        return broken
+    return rng.choice(
+        [
+            lambda: value[:-1].clone(),
+            lambda: value[:0],
+            lambda: value[..., :0],
+            lambda: value[None],
+            lambda: value.new_zeros(()),
+            lambda: value.flatten(),
+            lambda: value.repeat_interleave(2, 0)[::2],
+            lambda: value[:1].expand_as(value),
+            lambda: value.to(rng.choice([torch.int16, torch.int64, torch.float64])),
+        ]
+    )()
+
+
 def activate(model):
     """Gives each BLSConv a pseudo classifier as if it had been trained."""
     for layer in model.modules():

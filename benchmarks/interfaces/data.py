@@ -1,6 +1,5 @@
 """Data sets, splits, loaders, transforms and statistics."""
 
-import copy
 import functools
 from collections.abc import Callable
 
@@ -109,8 +108,8 @@ def _(data: Data) -> Pair:
 
 @case("`add_meta_seeds`, an epoch", "floor: without them")
 def _(data: Data) -> Pair:
-    plain = ours.neighbor_loader(data, [5, 5], data.train_mask)
-    loader = ours.add_meta_seeds(copy.copy(plain), torch.arange(64))
+    plain, loader = (ours.neighbor_loader(data, [5, 5], data.train_mask) for _ in "ab")
+    ours.add_meta_seeds(loader, torch.arange(64))
     return lambda: sum(1 for _ in loader), lambda: sum(1 for _ in plain)
 
 

@@ -1,143 +1,210 @@
-// Sampling the neighbourhoods of a mini-batch, hop by hop. Time and memory follow
-// the size of the batch, whatever the size of the graph.
-#include <bit>
-#include <algorithm>
-#include <random>
+// Sampling the neighbourhoods of a mini-batch, hop by hop and relation by relation.
+// Time and memory follow the size of the batch, whatever the size of the graph.
+// torch_bls/ops/sample.py describes the arguments.
+#include "sample.h"
+
 #include <tuple>
-#include <vector>
 
 #include "../tensor.h"
 
 namespace bls {
 namespace {
 
-constexpr int64_t kAhead = 16;  // how many reads from memory are kept in flight
+using Tensors = std::vector<Tensor>;
 
-// The nodes of a batch in order, and a hash table from each to its first place.
-class BatchNodes {
+constexpr int64_t kAhead = 32;  // how many reads from memory are kept in flight
+
+struct Entry {
+  int32_t source, id;
+};
+
+// The edges of one type, and those that were drawn from them.
+struct Relation {
+  const int32_t* ptr;
+  const Entry* entries;
+  const int64_t* time;  // null: every edge is in the past
+  int64_t num_rows, num_entries, source_type, target_type;
+  const int64_t* fanouts;
+  std::vector<int32_t> source, target, id;
+};
+
+class Sampler {
  public:
-  std::vector<int32_t> nodes;
+  std::vector<BatchNodes> types;
 
-  // The batch must not grow by more than `count` before the next call.
-  void expect(size_t count) {
-    if (2 * (nodes.size() + count) < table_.size()) return;
-    table_.assign(std::bit_ceil(2 * (nodes.size() + count) + 2), Slot{});
-    shift_ = 64 - std::countr_zero(table_.size());
-    for (size_t place = 0; place < nodes.size(); ++place)
-      if (Slot& slot = find(nodes[place]); slot.node < 0)
-        slot = {nodes[place], int32_t(place)};
-  }
+  Sampler(size_t num_types, const int64_t* seed_time, bool last, uint64_t seed)
+      : types(num_types), seed_time_(seed_time), last_(last), subsets_(seed) {}
 
-  int32_t place_of(int32_t node) {
-    Slot& slot = find(node);
-    if (slot.node < 0) {
-      slot = {node, int32_t(nodes.size())};
-      nodes.push_back(node);
-    }
-    return slot.place;
+  // Draws the edges into the nodes [begin, end) of the relation's target type.
+  // Each stage is a pass of its own, so that it can fetch ahead of itself.
+  int64_t expand(Relation& relation, int64_t begin, int64_t end, int64_t fanout) {
+    if (fanout == 0 || begin == end) return 0;
+    const int32_t most = fanout < 0 ? INT32_MAX : std::min<int64_t>(fanout, INT32_MAX);
+    const int64_t before = relation.id.size();
+    find_rows(relation, begin, end);
+    draw_entries(relation, begin, most);
+    add_sources(relation, before);
+    return relation.id.size() - before;
   }
 
  private:
-  struct Slot {
-    int32_t node = -1, place = 0;
-  };
-
-  Slot& find(int32_t node) {
-    size_t i = uint64_t(node) * 0x9E3779B97F4A7C15 >> shift_;
-    while (table_[i].node >= 0 && table_[i].node != node)
-      i = (i + 1) & (table_.size() - 1);
-    return table_[i];
-  }
-
-  std::vector<Slot> table_;
-  int shift_ = 0;
-};
-
-// Draws subsets of a row by Floyd's algorithm, in time that follows their size.
-class Subsets {
- public:
-  explicit Subsets(uint64_t seed) : random_(seed) {}
-
-  void draw(int32_t start, int32_t degree, int32_t count, std::vector<int32_t>& out) {
-    if (taken_.size() < size_t(degree)) taken_.resize(degree);
-    for (int32_t last = degree - count; last < degree; ++last) {
-      const int32_t drawn = std::uniform_int_distribution<int32_t>(0, last)(random_);
-      const int32_t chosen = taken_[drawn] ? last : drawn;
-      taken_[chosen] = true;
-      out.push_back(start + chosen);
+  void find_rows(const Relation& relation, int64_t begin, int64_t end) {
+    const BatchNode* nodes = types[relation.target_type].nodes.data() + begin;
+    const int64_t count = end - begin;
+    rows_.resize(count);
+    for (int64_t i = 0; i < count; ++i) {
+      __builtin_prefetch(relation.ptr + nodes[std::min(i + kAhead, count - 1)].id);
+      const int32_t node = nodes[i].id;
+      require(0 <= node && node < relation.num_rows, "a node index is out of range");
+      const int32_t start = relation.ptr[node], stop = relation.ptr[node + 1];
+      require(0 <= start && start <= stop && stop <= relation.num_entries,
+              "row pointers must ascend within the edges");
+      rows_[i] = {start, stop - start};
     }
-    for (auto entry = out.end() - count; entry != out.end(); ++entry)
-      taken_[*entry - start] = false;
+    if (relation.time)
+      cut_to_past(rows_, relation.time,
+                  [&](size_t i) { return seed_time_[nodes[i].tree]; });
   }
 
- private:
-  std::mt19937_64 random_;
-  std::vector<bool> taken_;
+  // Leaves the place of each drawn entry in `id`.
+  void draw_entries(Relation& relation, int64_t begin, int32_t most) {
+    int64_t at = relation.id.size(), total = at;
+    for (const Span row : rows_) total += std::min(row.size, most);
+    require(total + types[relation.source_type].nodes.size() < INT32_MAX,
+            "too many edges in a batch");
+    for (auto* part : {&relation.source, &relation.target, &relation.id})
+      part->resize(total);
+    for (size_t i = 0; i < rows_.size(); ++i) {
+      const Span row = rows_[i];
+      const int32_t count = std::min(row.size, most);
+      int32_t *entries = relation.id.data() + at,
+              *targets = relation.target.data() + at;
+      for (int32_t k = 0; k < count; ++k) {
+        entries[k] = row.start + row.size - count + k;
+        targets[k] = begin + i;
+      }
+      if (count < row.size && !(last_ && relation.time))
+        subsets_.draw(row, count, entries);
+      at += count;
+    }
+  }
+
+  void add_sources(Relation& relation, int64_t first) {
+    const int64_t end = relation.id.size();
+    int32_t *source = relation.source.data(), *id = relation.id.data();
+    for (int64_t e = first; e < end; ++e) {
+      __builtin_prefetch(relation.entries + id[std::min(e + kAhead, end - 1)]);
+      const Entry entry = relation.entries[id[e]];
+      source[e] = entry.source;
+      id[e] = entry.id;
+    }
+    BatchNodes& sources = types[relation.source_type];
+    sources.expect(end - first);
+    const BatchNode* targets = types[relation.target_type].nodes.data();
+    const auto node = [&](int64_t e) {
+      return BatchNode{source[e], targets[relation.target[e]].tree};
+    };
+    for (int64_t e = first; e < end; ++e) {
+      sources.prefetch(node(std::min(e + kAhead / 2, end - 1)));
+      source[e] = sources.place_of(node(e));
+    }
+  }
+
+  const int64_t* seed_time_;
+  bool last_;
+  Subsets subsets_;
+  std::vector<Span> rows_;
 };
 
-Tensor to_tensor(const Tensor& like, const std::vector<int32_t>& values) {
-  Tensor tensor = allocate(like, {int64_t(values.size())}, ScalarType::Long);
-  std::copy(values.begin(), values.end(), write<int64_t>(tensor));
-  return tensor;
+std::vector<Relation> read_relations(const Tensors& ptr, const Tensors& entries,
+                                     const Tensors& time, const Tensor& plan,
+                                     int64_t num_types, bool has_seed_time) {
+  const int64_t count = ptr.size(), width = size(plan, 1);
+  require(entries.size() == ptr.size() && time.size() == ptr.size(),
+          "each relation needs its ptr, entries and time");
+  require(width >= 2 && plan.is_cpu(), "plan must start with two node types");
+  const Arguments in{plan};
+  const int64_t* row = in.read<int64_t>("plan", plan, {count, width});
+  std::vector<Relation> relations;
+  for (int64_t r = 0; r < count; ++r, row += width) {
+    const int64_t num_rows = ptr[r].numel() - 1, num_entries = size(entries[r], 0);
+    const bool timed = time[r].numel() > 0;
+    require(0 <= std::min(row[0], row[1]) && std::max(row[0], row[1]) < num_types,
+            "a node type is out of range");
+    require(!timed || has_seed_time, "timed edges need seed_time");
+    relations.push_back(
+        {in.read<int32_t>("ptr", ptr[r], {num_rows + 1}),
+         reinterpret_cast<const Entry*>(
+             in.read<int32_t>("entries", entries[r], {num_entries, 2})),
+         timed ? in.read<int64_t>("time", time[r], {num_entries}) : nullptr, num_rows,
+         num_entries, row[0], row[1], row + 2});
+  }
+  return relations;
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> sample(Tensor ptr, Tensor col,
-                                                          Tensor id, Tensor seeds,
-                                                          Tensor fanouts,
-                                                          int64_t seed) {
-  const int64_t num_nodes = ptr.numel() - 1, size = col.numel(), hops = fanouts.numel();
-  require(num_nodes >= 0 && num_nodes + seeds.numel() < INT32_MAX,
-          "too many nodes for int32");
-  const Arguments in{col};
-  const int32_t* starts = in.read<int32_t>("ptr", ptr, {num_nodes + 1});
-  const int32_t* cols = in.read<int32_t>("col", col, {size});
-  const int32_t* ids = in.read<int32_t>("id", id, {size});
-  const int64_t* first = in.read<int64_t>("seeds", seeds, {seeds.numel()});
-  const int64_t* limits = in.read<int64_t>("fanouts", fanouts, {hops});
-  const auto checked = [=](int64_t node) {
-    require(0 <= node && node < num_nodes, "a node index is out of range");
-    return int32_t(node);
+std::tuple<Tensors, Tensors, Tensor> sample(Tensors ptr, Tensors entries, Tensors time,
+                                            Tensor plan, Tensors seeds,
+                                            OptTensor seed_time, bool disjoint,
+                                            bool last, int64_t seed) {
+  const int64_t num_types = seeds.size();
+  auto relations =
+      read_relations(ptr, entries, time, plan, num_types, seed_time.has_value());
+  const int64_t num_relations = relations.size(), hops = plan.size(1) - 2;
+  int64_t num_seeds = 0;
+  for (const Tensor& part : seeds) num_seeds += part.numel();
+  require(num_seeds < INT32_MAX, "too many seeds");
+  require(disjoint || !seed_time, "a batch with times must be disjoint");
+  const Arguments in{plan};
+  Sampler sampler(num_types, in.read<int64_t>("seed_time", seed_time, {num_seeds}),
+                  last, seed);
+
+  Tensor sizes = allocate(plan, {num_types + num_relations, hops + 1});
+  const auto count = [data = write<int64_t>(sizes), hops](int64_t row,
+                                                          int64_t hop) -> int64_t& {
+    return data[row * (hops + 1) + hop];
   };
-
-  BatchNodes batch;
-  Subsets subsets(seed);
-  std::vector<int32_t> source, target, edge, entries;
-  std::vector<int32_t> sizes{int32_t(seeds.numel())};  // then edges, nodes by hop
-  for (int64_t i = 0; i < seeds.numel(); ++i) batch.nodes.push_back(checked(first[i]));
-
-  // Each hop takes three passes, so that each can fetch ahead of itself.
-  for (int64_t hop = 0, begin = 0; hop < hops; ++hop) {
-    const int64_t end = batch.nodes.size();
-    entries.clear();
-    for (int64_t place = begin; place < end; ++place) {
-      __builtin_prefetch(starts + batch.nodes[std::min(place + kAhead, end - 1)]);
-      const int32_t start = starts[batch.nodes[place]],
-                    stop = starts[batch.nodes[place] + 1];
-      require(0 <= start && start <= stop && stop <= size,
-              "row pointers must ascend within the edges");
-      if (0 <= limits[hop] && limits[hop] < stop - start)
-        subsets.draw(start, stop - start, limits[hop], entries);
-      else
-        for (int32_t entry = start; entry < stop; ++entry) entries.push_back(entry);
-      require(edge.size() + entries.size() < INT32_MAX, "too many edges in a batch");
-      target.resize(edge.size() + entries.size(), place);
+  for (int32_t type = 0, tree = 0; type < num_types; ++type) {
+    const int64_t size = count(type, 0) = seeds[type].numel();
+    const int64_t* ids = in.read<int64_t>("seeds", seeds[type], {size});
+    for (int64_t i = 0; i < size; ++i, tree += disjoint) {
+      require(0 <= ids[i] && ids[i] < INT32_MAX, "a node index is out of range");
+      sampler.types[type].nodes.push_back({int32_t(ids[i]), tree});
     }
-    const int64_t count = entries.size();
-    for (int64_t i = 0; i < count; ++i) {
-      const int32_t later = entries[std::min(i + kAhead, count - 1)];
-      __builtin_prefetch(cols + later);
-      __builtin_prefetch(ids + later);
-      source.push_back(checked(cols[entries[i]]));
-      edge.push_back(ids[entries[i]]);
-    }
-    batch.expect(std::min(count, num_nodes));
-    for (auto node = source.end() - count; node != source.end(); ++node)
-      *node = batch.place_of(*node);
-    sizes.insert(sizes.end(), {int32_t(count), int32_t(batch.nodes.size() - end)});
-    begin = end;
   }
-  return {to_tensor(col, batch.nodes), to_tensor(col, source), to_tensor(col, target),
-          to_tensor(col, edge), to_tensor(col, sizes)};
+  for (int64_t r = 0; r < num_relations; ++r) count(num_types + r, 0) = 0;
+
+  std::vector<int64_t> begin(num_types), end(num_types);
+  for (int64_t hop = 0; hop < hops; ++hop) {
+    for (int64_t type = 0; type < num_types; ++type) {
+      begin[type] = end[type];
+      end[type] += count(type, hop);
+    }
+    for (int64_t r = 0; r < num_relations; ++r) {
+      Relation& relation = relations[r];
+      count(num_types + r, hop + 1) =
+          sampler.expand(relation, begin[relation.target_type],
+                         end[relation.target_type], relation.fanouts[hop]);
+    }
+    for (int64_t type = 0; type < num_types; ++type)
+      count(type, hop + 1) = sampler.types[type].nodes.size() - end[type];
+  }
+
+  Tensors nodes, edges;
+  for (const BatchNodes& type : sampler.types) {
+    const int64_t size = type.nodes.size();
+    int64_t* out =
+        write<int64_t>(nodes.emplace_back(allocate(plan, {1 + disjoint, size})));
+    for (const BatchNode node : type.nodes) *out++ = node.id;
+    if (disjoint)
+      for (const BatchNode node : type.nodes) *out++ = node.tree;
+  }
+  for (const Relation& relation : relations) {
+    const int64_t size = relation.id.size();
+    int64_t* out = write<int64_t>(edges.emplace_back(allocate(plan, {3, size})));
+    for (const auto* part : {&relation.source, &relation.target, &relation.id})
+      out = std::copy(part->begin(), part->end(), out);
+  }
+  return {nodes, edges, sizes};
 }
 
 }  // namespace

@@ -11,9 +11,12 @@ from torch_geometric.loader import LinkLoader, NeighborLoader
 from torch_geometric.nn import GraphSAGE, to_hetero
 
 from torch_bls import BLSNet, MetaReweighter, select_meta_set, wrap_convs
-from torch_bls.data import synthetic_fraud_graph
-from torch_bls.data.loader import add_meta_seeds, neighbor_loader
-from torch_bls.data.sampler import CSRSampler
+from torch_bls.data import (
+    CSRSampler,
+    add_meta_seeds,
+    neighbor_loader,
+    synthetic_fraud_graph,
+)
 
 needs_pyg_lib = pytest.mark.skipif(
     not torch_geometric.typing.WITH_PYG_LIB, reason="needs pyg-lib"
@@ -56,17 +59,6 @@ def test_a_batch_carries_the_data_of_its_nodes_and_edges(make_loader, graph):
         assert_close(batch.n_id[batch.edge_index], graph.edge_index[:, batch.e_id])
         seeds += batch.n_id[: batch.batch_size].tolist()
     assert sorted(seeds) == list(range(60)) != seeds
-
-
-@needs_pyg_lib
-def test_whole_neighborhoods_are_those_of_pyg_lib(graph):
-    loaders = (f(graph, [-1, -1], batch_size=7) for f in (neighbor_loader, pyg_loader))
-    for ours, theirs in zip(*loaders, strict=True):
-        assert set(ours.keys()) == set(theirs.keys())
-        for key in ("n_id", "e_id"):
-            assert_close(ours[key].sort().values, theirs[key].sort().values)
-        for key in ("num_sampled_nodes", "num_sampled_edges", "input_id", "batch_size"):
-            assert_close(ours[key], theirs[key])
 
 
 def test_the_sampler_also_serves_a_link_loader(graph):
@@ -174,8 +166,21 @@ def test_a_new_meta_set_replaces_the_old(make_loader, graph):
     assert batch.n_id.tolist() == [5, 9]
 
 
-@needs_pyg_lib
-def test_heterogeneous_batches(frauds):
+@pytest.mark.parametrize("in_worker", [False, True])
+def test_a_new_meta_set_reaches_persistent_workers(make_loader, graph, in_worker):
+    loader = make_loader(
+        *(graph, [0], torch.tensor([5])),
+        meta=torch.tensor([7]),
+        num_workers=1,
+        persistent_workers=True,
+        filter_per_worker=in_worker,
+    )
+    assert [batch.n_id.tolist() for batch in loader] == [[5, 7]]
+    add_meta_seeds(loader, torch.tensor([9]))
+    assert [batch.n_id.tolist() for batch in loader] == [[5, 9]]
+
+
+def test_heterogeneous_batches(make_loader, frauds):
     source, meta = frauds
     uses = torch.stack([torch.arange(600), torch.randint(40, (600,))])
     data = HeteroData()
@@ -186,7 +191,7 @@ def test_heterogeneous_batches(frauds):
     model = wrap_convs(to_hetero(GraphSAGE(16, 8, 2, 2), data.metadata()))
     reweighter = MetaReweighter(model, node_type="account")
     seeds = "account", source.train_mask
-    for batch in pyg_loader(data, [3, 3], seeds, meta, batch_size=60):
+    for batch in make_loader(data, [3, 3], seeds, meta=meta, batch_size=60):
         own = batch["account"]
         logits = model(batch.x_dict, batch.edge_index_dict)
         reweighter(logits, own.y, own.train_mask, meta, own.n_id, own.batch_size)
@@ -194,12 +199,11 @@ def test_heterogeneous_batches(frauds):
         assert_close(reweighter.weights.sum(), torch.tensor(1.0))
 
 
-@needs_pyg_lib
-def test_meta_nodes_see_no_later_than_the_seeds(graph):
-    graph.time = torch.arange(60)
-    options = {"time_attr": "time", "input_time": torch.tensor([20]), "batch_size": 1}
-    [batch] = pyg_loader(graph, [-1], torch.tensor([3]), torch.arange(10), **options)
-    assert 10 < batch.time.max() <= 20
+TIMED = {
+    "time_attr": "edge_type",
+    "input_nodes": torch.arange(60) < 2,
+    "input_time": torch.ones(2),
+}
 
 
 @pytest.mark.parametrize(
@@ -210,7 +214,23 @@ def test_meta_nodes_see_no_later_than_the_seeds(graph):
         ({"input_nodes": torch.tensor([60])}, IndexError, "'input_nodes' .* 60"),
         ({"meta": torch.tensor([-1])}, IndexError, "'meta' .* -1"),
         ({"meta": torch.ones(3, dtype=torch.bool)}, ValueError, "As a mask"),
-        ({"data": HeteroData()}, TypeError, "NeighborLoader"),
+        ({"data": (None, None)}, TypeError, "Data or a HeteroData"),
+        ({"num_neighbors": {("a", "b", "c"): [1]}}, ValueError, "HeteroData"),
+        ({"replace": True}, ValueError, "replace=True is not supported"),
+        ({"subgraph_type": "induced"}, ValueError, "subgraph_type='induced'"),
+        ({"directed": False}, ValueError, "directed=False"),
+        ({"weight_attr": "edge_type"}, ValueError, "weight_attr="),
+        ({"fanout": 3}, TypeError, "fanout"),
+        ({"temporal_strategy": "first"}, ValueError, "'uniform' or 'last'"),
+        ({"temporal_strategy": "last"}, ValueError, "needs a 'time_attr'"),
+        ({"time_attr": "day"}, ValueError, "'day', which no node or edge has"),
+        ({"time_attr": "x"}, ValueError, "one time for each of the 60 nodes"),
+        ({"time_attr": "edge_type"}, ValueError, "Pass their 'input_time'"),
+        ({"input_time": torch.ones(60)}, ValueError, "needs a 'time_attr'"),
+        (TIMED | {"input_time": torch.ones(60)}, ValueError, "each of the 2 input"),
+        (TIMED | {"input_time": torch.ones(2) * torch.nan}, ValueError, "NaN"),
+        (TIMED | {"meta": torch.tensor([9])}, ValueError, "Pass 'meta_time'"),
+        (TIMED | {"meta_time": torch.ones(1)}, ValueError, "needs a 'meta' set"),
         ({"data": Data(torch.ones(2, 1), torch.tensor([[0], [2]]))}, IndexError, "2"),
     ],
 )

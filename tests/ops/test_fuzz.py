@@ -9,7 +9,7 @@ import random
 
 import pytest
 import torch
-from helpers import make_calls, make_csr, threads
+from helpers import break_argument, make_calls, make_csr, threads
 from torch.testing import assert_close
 
 from torch_bls.ops import kernels, reference
@@ -43,41 +43,7 @@ def draw_calls(rng, device):
     calls.append(("compress", (row, col, size, size, loops)))
     calls.append(("transpose", (*csr[:2], size)))
     calls.append(("fingerprint", (col,)))
-    seeds = torch.randint(size, (rng.choice([0, 1, 40]),), device=device)
-    fanouts = seeds.new_tensor(rng.choices([-1, 0, 1, 4, 10**12], k=rng.randrange(4)))
-    calls.append(("sample", (csr[0][0], *csr[1:], seeds, fanouts, rng.getrandbits(62))))
     return calls
-
-
-def break_argument(rng, value):
-    if isinstance(value, int):  # None is so large that it would be allocated.
-        return rng.choice([-1, 0, 1, value - 1, -(2**63), 2**63 - 1, 2**31 + 5])
-    if not isinstance(value, torch.Tensor):
-        return value
-    is_index = value.dtype in (torch.int32, torch.int64)
-    if is_index and value.numel() and rng.random() < 0.8:
-        limits, broken = torch.iinfo(value.dtype), value.clone()
-        flat, top = broken.view(-1), int(value.max())
-        if rng.random() < 0.2:
-            return flat[torch.randperm(len(flat))].view_as(value)
-        for _ in range(rng.choice([1, 1, 5])):
-            near = min(top + rng.choice([1, 9]), limits.max)
-            wrong = [-1, 0, near, 10**6, limits.min, limits.max]
-            flat[rng.choice([0, -1, rng.randrange(len(flat))])] = rng.choice(wrong)
-        return broken
-    return rng.choice(
-        [
-            lambda: value[:-1].clone(),
-            lambda: value[:0],
-            lambda: value[..., :0],
-            lambda: value[None],
-            lambda: value.new_zeros(()),
-            lambda: value.flatten(),
-            lambda: value.repeat_interleave(2, 0)[::2],
-            lambda: value[:1].expand_as(value),
-            lambda: value.to(rng.choice([torch.int16, torch.int64, torch.float64])),
-        ]
-    )()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -87,9 +53,7 @@ def test_fuzz_valid_calls_equal_the_reference(device, seed):
     with threads(rng.choice([1, 3])):
         for name, args in draw_calls(rng, device):
             actual = getattr(kernels, name)(*args)
-            if name == "sample":  # Its draws are its own, but not their number.
-                assert actual[4][:2].equal(reference.sample(*args)[4][:2])
-            elif name != "fingerprint":
+            if name != "fingerprint":
                 wanted = getattr(reference, name)(*args)
                 assert_close(actual, wanted, rtol=2e-3, atol=2e-3, msg=name)
 

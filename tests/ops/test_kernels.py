@@ -142,6 +142,4 @@ def test_opcheck(device):
         kernels.transpose, (*kernels.compress(row, col, 9, 9, True)[:2], 9)
     )
     torch.library.opcheck(kernels.fingerprint, (row,))
-    ptr, *entries = kernels.compress(row, col, 9, 9, False)
-    torch.library.opcheck(kernels.sample, (ptr[0], *entries, row[:3], row[:2], 0))
     torch.library.opcheck(torch.ops.torch_bls.graph, (edges, 9, 12, False, False, True))

@@ -1,57 +1,150 @@
+"""The sampling kernel and its twin, against a search in plain Python."""
+
 import collections
+import contextlib
 import math
+import random
 
 import pytest
 import torch
-from helpers import make_edges
+from helpers import break_argument
 
-from torch_bls.ops import kernels, reference
-from torch_bls.ops.graph import graph_of
-from torch_bls.ops.sample import sample_subgraph
+from torch_bls.ops import sample as module
+from torch_bls.ops import sample_reference
+from torch_bls.ops.sample import EDGE, NODE, in_edges, sample_subgraph
 
 
-@pytest.fixture(params=["kernel", "reference"], autouse=True)
+@pytest.fixture(params=["kernel", "reference"])
 def _backend(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(kernels, "sample", reference.sample)
+        monkeypatch.setattr(module, "sample", sample_reference.sample)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_each_new_node_draws_distinct_edges_of_its_own(seed):
+def draw_case(seed):
+    """Typed edges, some of them timed and with many ties, and what to sample."""
     torch.manual_seed(seed)
-    size = 5 + 40 * (seed % 4)
-    edges = make_edges(size, count=4 * size)
-    seeds = torch.randint(size, (seed,))  # with repeats
-    fanouts = torch.randint(-1, 5, (seed % 5,)).tolist()
-    part = sample_subgraph(graph_of(edges, size, size, False), seeds, fanouts, seed)
+    rng = random.Random(seed)
+    sizes = {kind: rng.choice([1, 4, 30]) for kind in "abc"[: rng.randint(1, 3)]}
+    timed, hops = rng.random() < 0.6, rng.randrange(4)
+    edges, times = {}, {}
+    for name in "xyzw"[: rng.randint(1, 4)]:
+        key = rng.choice([*sizes]), name, rng.choice([*sizes])
+        count = rng.choice([0, 5, 90])
+        edges[key] = torch.stack([torch.randint(sizes[k], (count,)) for k in key[::2]])
+        if timed and rng.random() < 0.8:
+            times[key] = torch.randint(-5, 15, (count,))
+    seeds = {
+        kind: torch.randint(sizes[kind], (rng.choice([0, 1, 6]),))  # with repeats
+        for kind in rng.sample([*sizes], rng.randint(1, len(sizes)))
+    }
+    count = sum(map(len, seeds.values()))
+    arguments = {
+        "relations": {
+            key: in_edges(edges[key], sizes[key[0]], sizes[key[2]], times.get(key))
+            for key in edges
+        },
+        "fanouts": {key: rng.choices([-1, 0, 1, 3, 10**12], k=hops) for key in edges},
+        "seeds": seeds,
+        "seed_time": torch.randint(-7, 17, (count,)) if timed else None,
+        "disjoint": timed or rng.random() < 0.5,
+        "last": rng.random() < 0.5,
+        "seed": seed,
+    }
+    return edges, times, arguments
 
-    nodes = part.node.tolist()
-    assert nodes[: len(seeds)] == seeds.tolist()
-    assert edges[:, part.edge].equal(part.node[torch.stack([part.source, part.target])])
-    assert part.source.tolist() == [nodes.index(nodes[i]) for i in part.source]
-    assert sum(part.num_nodes) == len(nodes)
-    hops = torch.arange(len(part.edge)).split(part.num_edges) if fanouts else []
-    for hop, (fanout, drawn) in enumerate(zip(fanouts, hops, strict=True)):
-        begin, end, after = (sum(part.num_nodes[: hop + i]) for i in range(3))
-        assert ((begin <= part.target[drawn]) & (part.target[drawn] < end)).all()
-        for place in range(begin, end):
-            own = part.edge[drawn][part.target[drawn] == place].tolist()
-            degree = int((edges[1] == nodes[place]).sum())
-            expected = degree if fanout < 0 else min(degree, fanout)
-            assert len(own) == len(set(own)) == expected
-        heard = set(part.node[part.source[drawn]].tolist())
-        assert sorted(nodes[end:after]) == sorted(heard - set(nodes[:end]))
+
+def raw_call(monkeypatch, arguments):
+    """What the operator is called with."""
+    calls, operator = [], module.sample
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "sample", lambda *a: calls.append(a) or operator(*a))
+        sample_subgraph(**arguments)
+    return calls[0]
 
 
-def test_all_subsets_are_equally_likely():
-    star = torch.stack([torch.arange(1, 7), torch.zeros(6, dtype=torch.long)])
-    part = sample_subgraph(graph_of(star, 7, 7, False), star[1].repeat(1000), [3])
-    counts = collections.Counter(map(frozenset, part.edge.view(-1, 3).tolist()))
+@pytest.mark.usefixtures("_backend")
+@pytest.mark.parametrize("seed", range(60))
+def test_each_new_node_draws_distinct_edges_from_its_past(seed):
+    edges, times, given = draw_case(seed)
+    part = sample_subgraph(**given)
+
+    nodes, trees = collections.defaultdict(list), 0
+    for kind, seeds in given["seeds"].items():
+        for node in seeds.tolist():
+            nodes[kind].append((node, trees))
+            trees += given["disjoint"]
+    found = {key: [] for key in edges}
+    sizes = {kind: [0, len(nodes[kind])] for kind in part.node}
+    for hop in range(len(next(iter(given["fanouts"].values())))):
+        for key, edge_index in edges.items():
+            before, fanout = len(found[key]), given["fanouts"][key][hop]
+            for place in range(*sizes[key[2]][-2:]):
+                node, tree = nodes[key[2]][place]
+                past = edge_index[1] == node
+                if key in times:
+                    past &= times[key] <= given["seed_time"][tree]
+                past = past.nonzero().flatten().tolist()
+                count = len(past) if fanout < 0 else min(fanout, len(past))
+                drawn = part.edge[key][len(found[key]) :][:count].tolist()
+                assert len(set(drawn) & set(past)) == count
+                if given["last"] and key in times:
+                    past.sort(key=lambda e: (times[key][e], edge_index[0, e]))
+                    assert drawn == past[len(past) - count :]
+                for source in edge_index[0, drawn].tolist():
+                    if (source, tree) not in nodes[key[0]]:
+                        nodes[key[0]].append((source, tree))
+                    found[key].append([nodes[key[0]].index((source, tree)), place])
+            assert part.num_edges[key][hop] == len(found[key]) - before
+        for kind in sizes:
+            sizes[kind].append(len(nodes[kind]))
+
+    assert {key: value.t().tolist() for key, value in part.edge_index.items()} == found
+    for kind, ids in part.node.items():
+        tree = part.tree[kind] if given["disjoint"] else torch.zeros_like(ids)
+        assert list(zip(ids.tolist(), tree.tolist(), strict=True)) == nodes[kind]
+        assert part.num_nodes[kind] == torch.tensor(sizes[kind]).diff().tolist()
+
+
+@pytest.mark.usefixtures("_backend")
+@pytest.mark.parametrize("timed", [False, True])
+def test_all_subsets_are_equally_likely(timed):
+    size = 10 if timed else 7
+    star = torch.stack([torch.arange(1, size), torch.zeros(size - 1).long()])
+    rows = in_edges(star, size, size, star[0] if timed else None)
+    seeds = torch.zeros(6000, dtype=torch.long)
+    part = sample_subgraph(
+        {EDGE: rows}, {EDGE: [3]}, {NODE: seeds}, seeds + 6 if timed else None, timed
+    )
+    counts = collections.Counter(map(frozenset, part.edge[EDGE].view(-1, 3).tolist()))
     assert len(counts) == math.comb(6, 3)
     chi_square = sum((count - 300) ** 2 / 300 for count in counts.values())
     assert chi_square < 51  # the 99.99th percentile at 19 degrees of freedom
 
 
-def test_a_seed_out_of_range():
-    with pytest.raises(IndexError, match="'seeds' holds the index 9"):
-        sample_subgraph(graph_of(make_edges(9), 9, 9, False), torch.tensor([9]), [1])
+def test_opcheck(monkeypatch):
+    for seed in range(2):
+        torch.library.opcheck(module.sample, raw_call(monkeypatch, draw_case(seed)[2]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_fuzz_broken_calls_raise_or_return(monkeypatch, seed):
+    """tests/csrc adds the sanitizers."""
+    rng, refused = random.Random(seed), 0
+    call = raw_call(monkeypatch, draw_case(seed)[2])
+    for _ in range(60):
+        args, place = list(call), rng.randrange(7)
+        if isinstance(args[place], bool):
+            args[place] = not args[place]
+        elif not isinstance(args[place], list):
+            args[place] = break_argument(rng, args[place])
+        elif rng.random() < 0.2:
+            args[place] = args[place][1:]
+        else:
+            parts = args[place] = list(args[place])
+            place = rng.randrange(len(parts))
+            parts[place] = break_argument(rng, parts[place])
+        refused += 1
+        with contextlib.suppress(RuntimeError):
+            module.sample(*args)
+            refused -= 1
+    assert refused > 5

@@ -7,7 +7,8 @@ from .dgraph_synthetic import (
     synthetic_dgraph_arrays,
     write_synthetic_dgraph,
 )
-from .loader import add_meta_seeds, neighbor_loader
+from .loader import link_loader, neighbor_loader
+from .meta_seeds import add_meta_seeds
 from .observations import Observations
 from .published import Amazon, YelpChi
 from .sampler import CSRSampler
@@ -23,6 +24,7 @@ __all__ = [
     "YelpChi",
     "add_meta_seeds",
     "hide_frauds",
+    "link_loader",
     "neighbor_loader",
     "observe",
     "stratified_split",

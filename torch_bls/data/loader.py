@@ -1,79 +1,204 @@
-"""Mini-batches that carry the meta set."""
+"""Mini-batches of nodes and of labelled edges, without pyg-lib."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
+import torch
 from torch import Tensor
-from torch_geometric.data import Data
-from torch_geometric.loader import NodeLoader
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.loader import LinkLoader, NodeLoader
 
+from ..ops.checks import check_index_type, check_range
 from ..ops.inputs import as_index
-from .sampler import CSRSampler, MetaSeeds
+from ..ops.sample import EDGE, NODE, EdgeType
+from . import typed
+from .meta_seeds import add_meta_seeds, count_seeds
+from .sampler import CSRSampler, Fanouts
 
-Loader = TypeVar("Loader", bound=NodeLoader)
-
-
-def add_meta_seeds(loader: Loader, meta: Tensor) -> Loader:
-    """Makes the meta nodes ride along in every batch of a PyG node loader.
-
-    They follow the batch's own seeds and get whole neighbourhoods, but are not
-    counted in ``batch.batch_size``. So a meta node is trained on only when it is
-    drawn as a seed, like any other node. Under PyG's ``NeighborSampler``, which gives
-    wrong edges for a batch with repeated seeds, a batch keeps the first of each.
-
-    Args:
-        loader: A ``NeighborLoader``, or any other ``NodeLoader``. It is changed in
-            place; a meta set that it carried before is replaced.
-        meta: The meta set, as a mask or global ids.
-    """
-    if not isinstance(loader, NodeLoader):
-        raise TypeError(
-            f"'loader' must be a NeighborLoader or another NodeLoader "
-            f"(got {type(loader).__name__})"
-        )
-    sampler = loader.node_sampler
-    if isinstance(sampler, MetaSeeds):
-        sampler = sampler.sampler
-    loader.node_sampler = MetaSeeds(sampler, meta)
-    return loader
+# Options of PyG's loaders, and the one value of each that CSRSampler has.
+_FIXED = {
+    "replace": False,
+    "subgraph_type": "directional",
+    "directed": True,
+    "weight_attr": None,
+    "neighbor_sampler": None,
+}
 
 
 def neighbor_loader(
-    data: Data,
-    num_neighbors: Sequence[int],
-    input_nodes: Tensor | None = None,
+    data: Data | HeteroData,
+    num_neighbors: Fanouts,
+    input_nodes: Tensor | str | tuple[str, Tensor | None] | None = None,
     batch_size: int = 1024,
     shuffle: bool = False,
     meta: Tensor | None = None,
+    *,
+    input_time: Tensor | None = None,
+    time_attr: str | None = None,
+    temporal_strategy: str = "uniform",
+    disjoint: bool = False,
+    meta_time: Tensor | None = None,
     **loader_options: Any,
 ) -> NodeLoader:
     """The batches of PyG's ``NeighborLoader``, from a :class:`CSRSampler`.
 
     Args:
-        data: A homogeneous graph, on the CPU.
-        num_neighbors: How many neighbours to draw in each hop; ``-1`` takes all.
-        input_nodes: The seeds, as a mask or indices; by default every node.
+        data: The graph, on the CPU.
+        num_neighbors: How many neighbours to draw in each hop; ``-1`` takes all. For
+            a ``HeteroData``, it may be a dictionary of such lists by edge type.
+        input_nodes: The seeds, as a mask or indices; by default every node. For a
+            ``HeteroData``, a node type, or a pair of the type and its seeds.
         batch_size: The number of seeds in a batch.
         shuffle: Whether each epoch has a new order.
         meta: A meta set to pass to :func:`add_meta_seeds`.
-        loader_options: For ``torch.utils.data.DataLoader``, such as ``num_workers``.
+        input_time: The time of each seed; by default its ``time_attr``.
+        time_attr: As for :class:`CSRSampler`.
+        temporal_strategy: As for :class:`CSRSampler`.
+        disjoint: As for :class:`CSRSampler`.
+        meta_time: As for :func:`add_meta_seeds`.
+        loader_options: For PyG's ``NodeLoader`` and torch's ``DataLoader``, such as
+            ``transform`` and ``num_workers``.
 
     Example:
         >>> loader = neighbor_loader(data, [10, 5], data.train_mask, batch_size=16)
         >>> next(iter(loader)).batch_size
         16
     """
-    sampler = CSRSampler(data, num_neighbors)
-    if input_nodes is not None:
-        as_index("input_nodes", input_nodes, data.num_nodes)
-    if meta is not None:
-        meta = as_index("meta", meta, data.num_nodes)
+    options = _supported(loader_options)
+    sizes = typed.node_counts(data)
+    key, nodes = _typed_input("input_nodes", input_nodes, data, list(sizes))
+    count = sizes[key or NODE]
+    if nodes is not None:
+        nodes = nodes if isinstance(nodes, Tensor) else torch.as_tensor(nodes)
+        count = len(as_index("input_nodes", nodes, count))
+    if input_time is not None:
+        if time_attr is None:
+            raise ValueError("'input_time' needs a 'time_attr'")
+        typed.check_times("input_time", input_time, count, "input nodes")
+    elif time_attr is not None and (key or NODE) not in typed.times(data, time_attr):
+        raise ValueError(f"The seeds have no {time_attr!r}. Pass their 'input_time'.")
+    if meta is None and meta_time is not None:
+        raise ValueError("'meta_time' needs a 'meta' set")
+
     loader = NodeLoader(
         data,
-        sampler,
-        input_nodes,
+        CSRSampler(data, num_neighbors, time_attr, temporal_strategy, disjoint),
+        nodes if key is None else (key, nodes),
+        input_time,
         batch_size=batch_size,
         shuffle=shuffle,
-        **loader_options,
+        **options,
     )
+    return loader if meta is None else add_meta_seeds(loader, meta, meta_time)
+
+
+def link_loader(
+    data: Data | HeteroData,
+    num_neighbors: Fanouts,
+    edge_label_index: Tensor | EdgeType | tuple[EdgeType, Tensor | None] | None = None,
+    edge_label: Tensor | None = None,
+    edge_label_time: Tensor | None = None,
+    *,
+    batch_size: int = 1024,
+    shuffle: bool = False,
+    meta: Tensor | None = None,
+    time_attr: str | None = None,
+    temporal_strategy: str = "uniform",
+    disjoint: bool = False,
+    **loader_options: Any,
+) -> LinkLoader:
+    """The batches of PyG's ``LinkNeighborLoader``, from a :class:`CSRSampler`.
+
+    A batch also has a ``batch_size``, the number of its own labelled edges. The meta
+    edges follow those in ``edge_label_index``, ``edge_label``, ``edge_label_time``
+    and ``input_id``.
+
+    Args:
+        data: The graph, on the CPU.
+        num_neighbors: As for :func:`neighbor_loader`.
+        edge_label_index: The ``[2, M]`` ends of the labelled edges; by default the
+            graph's edges. For a ``HeteroData``, an edge type, or a pair of the type
+            and the ends.
+        edge_label: Their labels.
+        edge_label_time: Their times. It goes together with ``time_attr``. Edges of the
+            very same time are sampled, so the labelled edge itself may be.
+        batch_size: The number of labelled edges in a batch.
+        shuffle: Whether each epoch has a new order.
+        meta: A meta set of labelled edges to pass to :func:`add_meta_seeds`.
+        time_attr: As for :class:`CSRSampler`.
+        temporal_strategy: As for :class:`CSRSampler`.
+        disjoint: As for :class:`CSRSampler`.
+        loader_options: For PyG's ``LinkLoader`` and torch's ``DataLoader``, such as
+            ``input_id``, ``neg_sampling`` and ``num_workers``.
+
+    Example:
+        >>> labels = data.y[data.edge_index[0]]
+        >>> loader = link_loader(data, [10, 5], data.edge_index, labels, batch_size=16)
+        >>> next(iter(loader)).edge_label_index.shape
+        torch.Size([2, 16])
+    """
+    options = _supported(loader_options)
+    sizes, edges = typed.node_counts(data), typed.edge_indices(data)
+    key, ends = _typed_input("edge_label_index", edge_label_index, data, list(edges))
+    ends = edges[key or EDGE] if ends is None else ends
+    check_index_type("edge_label_index", ends)
+    if ends.shape[:-1] != (2,):
+        raise ValueError(f"'edge_label_index' must be [2, M] (got {list(ends.shape)})")
+    for nodes, node_type in zip(ends, (key or EDGE)[::2], strict=True):
+        check_range("edge_label_index", nodes, sizes[node_type])
+    count = ends.size(1)
+    for name, value in (
+        ("edge_label", edge_label),
+        ("input_id", options.get("input_id")),
+    ):
+        if value is not None and value.shape[:1] != (count,):
+            raise ValueError(
+                f"'{name}' must have a row for each of {count} labelled edges"
+            )
+    if (edge_label_time is None) != (time_attr is None):
+        raise ValueError("Pass both 'edge_label_time' and 'time_attr', or neither")
+    if edge_label_time is not None:
+        typed.check_times("edge_label_time", edge_label_time, count, "labelled edges")
+
+    loader = LinkLoader(
+        data,
+        CSRSampler(data, num_neighbors, time_attr, temporal_strategy, disjoint),
+        ends if key is None else (key, ends),
+        edge_label,
+        edge_label_time,
+        batch_size=batch_size,
+        shuffle=shuffle,
+        **options,
+    )
+    count_seeds(loader)
     return loader if meta is None else add_meta_seeds(loader, meta)
+
+
+def _supported(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that are meant for the loader, once those of PyG's sampler pass."""
+    for name, only in _FIXED.items():
+        value = options.pop(name, only)
+        if getattr(value, "value", value) != only:
+            raise ValueError(
+                f"{name}={value!r} is not supported. PyG's own loaders have it, and "
+                "add_meta_seeds works on them."
+            )
+    options.pop("is_sorted", None)  # Only a hint that saves time.
+    return options
+
+
+def _typed_input(
+    name: str, given: Any, data: Data | HeteroData, types: list[Any]
+) -> tuple[Any, Any]:
+    """The type of a loader's input, which is ``None`` in a ``Data``, and its tensor."""
+    if isinstance(data, Data):
+        return None, given
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    key, tensor = given if is_pair and not isinstance(given[1], str) else (given, None)
+    if isinstance(key, tuple | list):
+        key = data._to_canonical(*key)
+    if isinstance(key, Tensor) or key not in types:
+        raise ValueError(
+            f"For a HeteroData, '{name}' must be one of the types {types}, or a pair "
+            "of a type and a tensor"
+        )
+    return key, tensor

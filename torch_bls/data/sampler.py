@@ -1,105 +1,179 @@
-"""Samplers for PyG's node loaders."""
+"""A sampler for PyG's node loaders and link loaders."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import (
     BaseSampler,
-    NeighborSampler,
+    EdgeSamplerInput,
+    HeteroSamplerOutput,
+    NegativeSampling,
     NodeSamplerInput,
+    NumNeighbors,
     SamplerOutput,
 )
-from torch_geometric.sampler.neighbor_sampler import edge_sample
+from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
-from ..ops.graph import graph_of
-from ..ops.inputs import as_global_ids
-from ..ops.sample import sample_subgraph
+from ..ops.checks import check_index_type, check_range
+from ..ops.sample import EDGE, NODE, EdgeType, in_edges, sample_subgraph
+from . import typed
+
+Fanouts: TypeAlias = Sequence[int] | Mapping[EdgeType, Sequence[int]] | NumNeighbors
+Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
 
 class CSRSampler(BaseSampler):
     """Samples neighbours as PyG's ``NeighborSampler`` does, without pyg-lib.
 
-    It covers that sampler's defaults: a homogeneous graph, uniform draws without
-    replacement, and only the edges that were drawn. The draws follow
-    ``torch.manual_seed``. A seed may be repeated.
+    It draws without replacement, and a batch holds only the edges that were drawn.
+    The draws follow ``torch.manual_seed``. A seed may be repeated.
 
     Args:
         data: The graph, on the CPU.
-        num_neighbors: How many neighbours to draw in each hop; ``-1`` takes all.
+        num_neighbors: How many neighbours to draw in each hop; ``-1`` takes all. For
+            a ``HeteroData``, it may be a dictionary of such lists by edge type.
+        time_attr: The attribute that holds the times of nodes, of edges or of both,
+            as integers or floats. Nothing later than a seed is then sampled for it,
+            at any hop. A type without the attribute has always been there.
+        temporal_strategy: ``"uniform"`` draws from a node's past at random, and
+            ``"last"`` takes the latest of it; among equal times, the highest node ids.
+        disjoint: Whether each seed gets a subgraph of its own, numbered in
+            ``batch.batch``. With ``time_attr``, it always does.
     """
 
-    def __init__(self, data: Data, num_neighbors: Sequence[int]) -> None:
-        if not isinstance(data, Data) or data.edge_index is None:
-            raise TypeError(
-                "CSRSampler needs a homogeneous Data with an 'edge_index'. For other "
-                "graphs, use PyG's NeighborLoader, which needs pyg-lib."
-            )
-        if not data.edge_index.is_cpu:
-            raise ValueError("Keep the graph on the CPU, and move each batch instead")
-        if not (
-            isinstance(num_neighbors, Sequence)
-            and all(isinstance(k, int) and k >= -1 for k in num_neighbors)
-        ):
+    def __init__(
+        self,
+        data: Data | HeteroData,
+        num_neighbors: Fanouts,
+        time_attr: str | None = None,
+        temporal_strategy: str = "uniform",
+        disjoint: bool = False,
+    ) -> None:
+        if temporal_strategy not in ("uniform", "last"):
             raise ValueError(
-                "'num_neighbors' must list a count, or -1, for each hop "
-                f"(got {num_neighbors!r})"
+                "'temporal_strategy' must be 'uniform' or 'last' "
+                f"(got {temporal_strategy!r})"
             )
-        self.num_neighbors, size = list(num_neighbors), data.num_nodes
-        self._graph = graph_of(data.edge_index, size, size, loops=False)
+        if temporal_strategy == "last" and time_attr is None:
+            raise ValueError("temporal_strategy='last' needs a 'time_attr'")
+        self._sizes, edges = typed.node_counts(data), typed.edge_indices(data)
+        self._is_hetero = isinstance(data, HeteroData)
+        self._fanouts = _by_edge_type(num_neighbors, list(edges), self._is_hetero)
+        self.num_neighbors, self.temporal_strategy = num_neighbors, temporal_strategy
+        self.is_temporal = time_attr is not None
+        self.disjoint = bool(disjoint) or self.is_temporal
 
-    def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput:
-        """The neighbourhood of a batch of seeds."""
-        if index.time is not None:
-            raise ValueError("CSRSampler does not sample by time; pyg-lib's does")
-        seed = int(torch.randint(2**62, ()))
-        part = sample_subgraph(self._graph, index.node, self.num_neighbors, seed)
-        return SamplerOutput(
-            node=part.node,
-            row=part.source,
-            col=part.target,
-            edge=part.edge,
-            num_sampled_nodes=part.num_nodes,
-            num_sampled_edges=part.num_edges,
-            metadata=(index.input_id, None),
-        )
-
-    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> SamplerOutput:
-        """The neighbourhood of a batch of links, for a ``LinkLoader``."""
-
-        def sample(seeds: Tensor, time: Tensor | None) -> SamplerOutput:
-            return self.sample_from_nodes(NodeSamplerInput(None, seeds, time))
-
-        size = self._graph.num_targets
-        return edge_sample(index, sample, size, False, None, neg_sampling)
-
-
-class MetaSeeds(BaseSampler):
-    """Another sampler, whose seeds are followed by the meta nodes that they lack."""
-
-    def __init__(self, sampler: BaseSampler, meta: Tensor) -> None:
-        self.sampler, self.meta = sampler, as_global_ids("meta", meta).cpu().unique()
-
-    def sample_from_nodes(self, index: NodeSamplerInput, **kwargs: Any) -> Any:
-        # pyg-lib misnumbers a batch whose seeds repeat, unless it is disjoint.
-        if isinstance(self.sampler, NeighborSampler) and not self.sampler.disjoint:
-            _, first = np.unique(index.node.numpy(), return_index=True)
-            index = index[torch.from_numpy(np.sort(first))]
-        extra = self.meta[~torch.isin(self.meta, index.node)].to(index.node.dtype)
-        time = index.time
-        if time is not None:  # They must not see more than the seeds do.
-            time = torch.cat([time, time.max().expand(len(extra))])
-        # A loader takes `batch_size` from `input_id`, which therefore stays as it is.
-        seeds = torch.cat([index.node, extra])
-        index = NodeSamplerInput(index.input_id, seeds, time, index.input_type)
-        return self.sampler.sample_from_nodes(index, **kwargs)
-
-    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
-        return self.sampler.sample_from_edges(index, neg_sampling)
+        times = {} if time_attr is None else typed.times(data, time_attr)
+        self._floating = any(time.is_floating_point() for time in times.values())
+        self._node_times = {key: times[key] for key in self._sizes if key in times}
+        self._relations = {
+            key: in_edges(
+                edge_index,
+                self._sizes[key[0]],
+                self._sizes[key[2]],
+                *(self._ticks(times.get(owner)) for owner in (key, key[0])),
+            )
+            for key, edge_index in edges.items()
+        }
 
     @property
-    def edge_permutation(self) -> Any:
-        return self.sampler.edge_permutation
+    def node_time(self) -> Tensor | dict[str, Tensor] | None:
+        """The times of the nodes, if they have any; in a ``HeteroData``, by type."""
+        return self._as_given(self._node_times) if self._node_times else None
+
+    def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> Output:
+        """The neighbourhood of a batch of seeds, for a ``NodeLoader``."""
+        return node_sample(index, self._sample)
+
+    def sample_from_edges(
+        self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
+    ) -> Output:
+        """The neighbourhood of a batch of links, for a ``LinkLoader``."""
+        sizes, node_time = self._as_given(self._sizes), self.node_time
+        return edge_sample(
+            index, self._sample, sizes, self.disjoint, node_time, neg_sampling
+        )
+
+    def _as_given(self, by_type: Any) -> Any:
+        return (
+            by_type if self._is_hetero or not by_type else next(iter(by_type.values()))
+        )
+
+    def _ticks(self, time: Tensor | None) -> Tensor | None:
+        return None if time is None else typed.as_ticks(time.cpu(), self._floating)
+
+    def _seed_time(self, seeds: dict[str, Tensor], given: Any) -> Tensor | None:
+        if not self.is_temporal:
+            if given is not None:
+                raise ValueError("The seeds have times, but there is no 'time_attr'")
+            return None
+        if given is not None:
+            parts = [given[key] for key in seeds] if self._is_hetero else [given]
+        elif seeds.keys() <= self._node_times.keys():
+            parts = [self._node_times[key][nodes] for key, nodes in seeds.items()]
+        else:
+            raise ValueError("The seeds have no times of their own. Pass 'input_time'.")
+        return self._ticks(torch.cat(parts))
+
+    def _sample(self, seeds: Any, time: Any = None) -> Output:
+        seeds = seeds if self._is_hetero else {NODE: seeds}
+        for key, nodes in seeds.items():
+            check_index_type("seeds", nodes)
+            check_range("seeds", nodes, self._sizes[key])
+        nobody = torch.empty(0, dtype=torch.long)
+        part = sample_subgraph(
+            self._relations,
+            self._fanouts,
+            seeds | {key: nobody for key in self._sizes if key not in seeds},
+            self._seed_time(seeds, time),
+            self.disjoint,
+            self.temporal_strategy == "last",
+            int(torch.randint(2**62, ())),
+        )
+        found = {
+            "node": part.node,
+            "row": {key: edges[0] for key, edges in part.edge_index.items()},
+            "col": {key: edges[1] for key, edges in part.edge_index.items()},
+            "edge": part.edge,
+            "batch": part.tree,
+            "num_sampled_nodes": part.num_nodes,
+            "num_sampled_edges": part.num_edges,
+        }
+        output = HeteroSamplerOutput if self._is_hetero else SamplerOutput
+        return output(**{name: self._as_given(value) for name, value in found.items()})
+
+
+def _by_edge_type(
+    given: Any, edge_types: list[EdgeType], is_hetero: bool
+) -> dict[EdgeType, list[int]]:
+    default: Any = None
+    if isinstance(given, NumNeighbors):
+        given, default = given.values, given.default
+        if isinstance(given, Mapping):
+            given = {key.to_tuple(): counts for key, counts in given.items()}
+    if not isinstance(given, Mapping):
+        given, default = {}, given
+    elif not is_hetero:
+        raise ValueError("'num_neighbors' can be a dictionary only for a HeteroData")
+    if unknown := [key for key in given if key not in edge_types]:
+        raise ValueError(f"'num_neighbors' names {unknown}, which the graph lacks")
+
+    fanouts = {}
+    for key in edge_types:
+        counts = given.get(key, default)
+        if not (
+            isinstance(counts, Sequence)
+            and all(isinstance(count, int) and count >= -1 for count in counts)
+        ):
+            place = "" if key == EDGE else f" for {key}"
+            raise ValueError(
+                "'num_neighbors' must list a count, or -1, for each hop "
+                f"(got {counts!r}{place})"
+            )
+        fanouts[key] = list(counts)
+    if len({len(counts) for counts in fanouts.values()}) > 1:
+        raise ValueError("'num_neighbors' must give each edge type equally many hops")
+    return fanouts

@@ -10,8 +10,8 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import Module
 
-from ..ops.graph import graph_of
-from ..ops.sample import Subgraph, sample_subgraph
+from ..ops.cache import derive
+from ..ops.sample import EDGE, NODE, Subgraph, in_edges, sample_subgraph
 from .bls_conv import BLSConv
 
 # By exact type: the convs whose output at a node follows from the edges into it.
@@ -112,9 +112,10 @@ def _run(
 ) -> Tensor:
     num_targets = len(x)
     if part is not None:
-        x, num_targets = x.index_select(0, part.node), sum(part.num_nodes[: layer.hops])
-        edge_index = torch.stack([part.source, part.target])
-        per_edge = {name: t.index_select(0, part.edge) for name, t in per_edge.items()}
+        nodes, edges = part.node[NODE].to(x.device), part.edge[EDGE].to(x.device)
+        x, edge_index = x.index_select(0, nodes), part.edge_index[EDGE]
+        num_targets = sum(part.num_nodes[NODE][: layer.hops])
+        per_edge = {name: t.index_select(0, edges) for name, t in per_edge.items()}
     return layer.forward(
         x.to(device),
         edge_index.to(device),
@@ -180,13 +181,18 @@ def _chunks(
         return
     if hops > 1:  # Every chunk may reach the same hubs, so there must be few.
         size = max(size, total // _MAX_WIDE_CHUNKS)
-    graph = graph_of(edge_index, num_nodes, num_nodes, loops=False)
-    ptr = graph.by_target.ptr[0].cpu()
+    rows = derive(
+        ("in_edges", num_nodes),
+        (edge_index,),
+        lambda: in_edges(edge_index, num_nodes, num_nodes),
+    )
+    ptr = rows.ptr
     work = ptr[:-1] + torch.arange(num_nodes, dtype=ptr.dtype)
     starts = torch.searchsorted(work, torch.arange(0, total, size, dtype=ptr.dtype))
     for begin, end in itertools.pairwise(sorted({*starts.tolist(), num_nodes})):
-        part = sample_subgraph(graph, torch.arange(begin, end), [-1] * hops)
-        if hops > 1 and 4 * len(part.edge) > total:  # Chunks would save little.
+        seeds = {NODE: torch.arange(begin, end)}
+        part = sample_subgraph({EDGE: rows}, {EDGE: [-1] * hops}, seeds)
+        if hops > 1 and 4 * len(part.edge[EDGE]) > total:  # Chunks would save little.
             yield slice(0, num_nodes), None
             return
         yield slice(begin, end), part

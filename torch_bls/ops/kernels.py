@@ -33,14 +33,6 @@ def empty_mask(col: Tensor) -> Tensor:
     return col.new_empty(col.shape, dtype=torch.bool)
 
 
-def _sampled(
-    ptr: Tensor, col: Tensor, id: Tensor, seeds: Tensor, fanouts: Tensor, seed: int
-) -> tuple[Tensor, ...]:
-    nodes, edges = (torch.library.get_ctx().new_dynamic_size() for _ in range(2))
-    sizes = nodes, edges, edges, edges, 2 * fanouts.size(0) + 1
-    return tuple(seeds.new_empty(size) for size in sizes)
-
-
 select = define(
     "select(Tensor begin, Tensor end, Tensor col, Tensor source, Tensor target,"
     " int numerator, int denominator) -> Tensor",
@@ -75,12 +67,6 @@ row_sum = define(
     f"row_sum({_EDGES}, Tensor? value) -> Tensor",
     with_warning(reference.row_sum),
     _per_row,
-)
-sample = define(
-    "sample(Tensor ptr, Tensor col, Tensor id, Tensor seeds, Tensor fanouts, int seed)"
-    " -> (Tensor node, Tensor source, Tensor target, Tensor edge, Tensor sizes)",
-    reference.sample,  # Graphs that need sampling live on the host.
-    _sampled,
 )
 
 # On a GPU the references of these three are what is meant to run.

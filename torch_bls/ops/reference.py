@@ -204,35 +204,6 @@ def transpose(ptr: Tensor, col: Tensor, num_cols: int) -> tuple[Tensor, Tensor, 
     return _sort(col, key % 3, key // 3, ids, num_cols)
 
 
-def sample(
-    ptr: Tensor, col: Tensor, id: Tensor, seeds: Tensor, fanouts: Tensor, seed: int
-) -> tuple[Tensor, ...]:
-    """The kernel draws other neighbours, and numbers a hop's nodes in another order."""
-    generator = torch.Generator(col.device).manual_seed(seed)
-    node, sizes, hops = seeds, [len(seeds)], [seeds.new_empty(3, 0)]
-    for fanout in fanouts.tolist():
-        begin, frontier = len(node) - sizes[-1], node[len(node) - sizes[-1] :]
-        degree = (ptr[frontier + 1] - ptr[frontier]).long()
-        row = torch.repeat_interleave(degree)
-        rank = (
-            torch.arange(len(row), device=col.device) - (degree.cumsum(0) - degree)[row]
-        )
-        entry = ptr[frontier][row] + rank
-        if fanout >= 0:
-            order = torch.randperm(len(row), generator=generator, device=col.device)
-            order = order[row[order].argsort(stable=True)][rank < fanout]
-            row, entry = row[order], entry[order]
-        found = col[entry].long()
-        new = found[~torch.isin(found, node)].unique()
-        node = torch.cat([node, new])
-        known, place = node.sort(stable=True)
-        source = place[torch.searchsorted(known, found)]
-        hops.append(torch.stack([source, begin + row, id[entry].long()]))
-        sizes += [len(row), len(new)]
-    ends = (torch.cat(part) for part in zip(*hops, strict=True))
-    return node.clone(), *ends, seeds.new_tensor(sizes)
-
-
 def fingerprint(tensor: Tensor) -> Tensor:
     """A hash of an integer tensor's contents; the kernel's is another one."""
     value = tensor.flatten().long()

@@ -1,45 +1,146 @@
-"""The neighbourhood of some nodes, as a graph of its own."""
+"""The neighbourhood of some nodes, as a graph of its own.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+One kernel serves graphs with or without types and times. A homogeneous graph has
+the one node type ``NODE`` and the one edge type ``EDGE``.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import kernels
+from . import sample_reference
 from .checks import check_index_type, check_range
-from .graph import Graph
+from .library import define
+
+EdgeType = tuple[str, str, str]
+NODE = "node"
+EDGE = (NODE, "to", NODE)
+
+
+class InEdges(NamedTuple):
+    """The edges of one type in CSR form, with a row for each target."""
+
+    ptr: Tensor
+    entries: Tensor  # [E, 2]: the source and the edge's id, which are read together
+    time: Tensor  # of each entry, ascending within a row; empty without times
 
 
 class Subgraph(NamedTuple):
-    """Nodes come in the order of their hops, the seeds first; so do edges."""
+    """By type. Nodes come in the order of their hops, and edges in that of targets."""
 
-    node: Tensor  # global ids
-    source: Tensor  # places in `node`
-    target: Tensor
-    edge: Tensor  # columns of the whole graph's edge_index
-    num_nodes: list[int]  # the seeds, then the new nodes of each hop
-    num_edges: list[int]
+    node: dict[str, Tensor]  # global ids, the seeds first
+    tree: dict[str, Tensor] | None  # in a disjoint batch, the seed of each node
+    edge_index: dict[EdgeType, Tensor]  # places in `node`
+    edge: dict[EdgeType, Tensor]  # columns of the whole graph's edge_index
+    num_nodes: dict[str, list[int]]  # the seeds, then the new nodes of each hop
+    num_edges: dict[EdgeType, list[int]]
+
+
+def in_edges(
+    edge_index: Tensor,
+    num_sources: int,
+    num_targets: int,
+    time: Tensor | None = None,
+    source_time: Tensor | None = None,
+) -> InEdges:
+    """Sorts edges by target, and then by when both they and their source are there.
+
+    Times are int64. Edges of equal time are sorted by source, so that the latest few
+    of a row do not depend on the order in which the edges were given.
+    """
+    check_index_type("edge_index", edge_index)
+    if edge_index.layout != torch.strided or edge_index.shape[:-1] != (2,):
+        raise ValueError("'edge_index' must be a dense tensor of the shape [2, E]")
+    if max(num_sources, num_targets, edge_index.size(1)) >= 2**31 - 1:
+        raise ValueError("A type must have fewer than 2**31 - 1 nodes or edges")
+    source, target = edge_index.cpu()
+    check_range("edge_index", source, num_sources)
+    check_range("edge_index", target, num_targets)
+    source, target = source.int(), target.int()
+    if source_time is not None:
+        arrival = source_time.index_select(0, source)
+        time = arrival if time is None else arrival.maximum(time)
+
+    first, *keys = [target] if time is None else [source, time, target]
+    order = first.argsort(stable=True).int()
+    for key in keys:
+        order = order.index_select(0, key.index_select(0, order).argsort(stable=True))
+    ptr = torch.zeros(num_targets + 1, dtype=torch.int32)
+    ptr[1:] = target.bincount(minlength=num_targets).cumsum_(0)
+    entries = torch.stack([source.index_select(0, order), order], dim=1)
+    time = torch.empty(0).long() if time is None else time.index_select(0, order)
+    return InEdges(ptr, entries, time)
 
 
 def sample_subgraph(
-    graph: Graph, seeds: Tensor, fanouts: Sequence[int], seed: int = 0
+    relations: Mapping[EdgeType, InEdges],
+    fanouts: Mapping[EdgeType, Sequence[int]],
+    seeds: Mapping[str, Tensor],
+    seed_time: Tensor | None = None,
+    disjoint: bool = False,
+    last: bool = False,
+    seed: int = 0,
 ) -> Subgraph:
-    """Draws up to ``fanouts[hop]`` edges into each new node; all where negative.
+    """Draws up to ``fanouts[type][hop]`` edges into each new node; all where negative.
 
-    ``graph`` must be built without loops. A repeated seed gets a row and a sample
-    of its own each time, and its neighbours hear the first.
+    A repeated seed gets a row and a sample of its own each time. Unless the batch is
+    ``disjoint``, its neighbours aggregate from the first of those rows.
+
+    Args:
+        relations: The graph.
+        fanouts: Equally many for each edge type.
+        seeds: By node type.
+        seed_time: For all seeds in turn, the latest time that their trees may hold.
+        disjoint: Whether each seed gets its own copy of the nodes that it reaches.
+        last: Whether to take the latest of a timed row's edges, not random ones.
+        seed: That of the random draws.
     """
-    check_index_type("seeds", seeds)
-    check_range("seeds", seeds, graph.num_targets)
-    csr = graph.by_target
-    node, source, target, edge, sizes = kernels.sample(
-        csr.ptr[0],
-        csr.col,
-        csr.id,
-        seeds.to(csr.col.device, torch.long).contiguous(),
-        torch.tensor(fanouts, dtype=torch.long, device=csr.col.device),
+    types = list(dict.fromkeys([*seeds, *(t for key in relations for t in key[::2])]))
+    plan = [
+        [types.index(key[0]), types.index(key[2]), *fanouts[key]] for key in relations
+    ]
+    nobody = torch.empty(0, dtype=torch.long)
+    nodes, edges, sizes = sample(
+        *([rows[part] for rows in relations.values()] for part in range(3)),
+        torch.tensor(plan or [[0, 0]], dtype=torch.long)[: len(plan)],
+        [seeds[t].long().contiguous() if t in seeds else nobody for t in types],
+        seed_time,
+        disjoint,
+        last,
         seed,
     )
-    sizes = sizes.tolist()
-    return Subgraph(node, source, target, edge, sizes[0::2], sizes[1::2])
+    nodes = dict(zip(types, nodes, strict=True))
+    edges = dict(zip(relations, edges, strict=True))
+    sizes = dict(zip([*types, *relations], sizes.tolist(), strict=True))
+    return Subgraph(
+        {key: part[0] for key, part in nodes.items()},
+        {key: part[1] for key, part in nodes.items()} if disjoint else None,
+        {key: part[:2] for key, part in edges.items()},
+        {key: part[2] for key, part in edges.items()},
+        {key: sizes[key] for key in nodes},
+        {key: sizes[key][1:] for key in edges},
+    )
+
+
+def _sampled(*args: Any) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    ptr, _, _, plan, seeds, _, disjoint, *_ = args
+    unknown = torch.library.get_ctx().new_dynamic_size
+    return (
+        [plan.new_empty(1 + disjoint, unknown()) for _ in seeds],
+        [plan.new_empty(3, unknown()) for _ in ptr],
+        plan.new_empty(len(seeds) + len(ptr), plan.size(1) - 1),
+    )
+
+
+# A row of `plan` holds a relation's source type, its target type and its fan-outs.
+# `nodes` holds ids and, if disjoint, trees; `edges` holds sources, targets and ids.
+# `sizes` counts the nodes of each type and then the edges, from hop 0, the seeds.
+sample = define(
+    "sample(Tensor[] ptr, Tensor[] entries, Tensor[] time, Tensor plan, Tensor[] seeds,"
+    " Tensor? seed_time, bool disjoint, bool last, int seed)"
+    " -> (Tensor[] nodes, Tensor[] edges, Tensor sizes)",
+    sample_reference.sample,  # Graphs that need sampling live on the host.
+    _sampled,
+)
