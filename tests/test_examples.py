@@ -44,6 +44,12 @@ def test_selection_helps_on_accounts_and_devices(device):
     assert selected > everyone + 0.05
 
 
+def test_transfers_are_scored_by_more_than_their_amounts(capsys):
+    runpy.run_path(ROOT / "examples/transfers.py", run_name="__main__")
+    amount, model = map(float, re.findall(r"AP (\S+)", capsys.readouterr().out))
+    assert model > amount + 0.3
+
+
 PUBLIC = {
     name: getattr(module, name)
     for module in (torch_bls, torch_bls.data, torch_bls.nn, torch_bls.ops)

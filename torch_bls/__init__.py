@@ -6,7 +6,7 @@ from . import data, metrics, ops
 from .config import __version__ as __version__
 from .config import show_config
 from .meta import MetaReweighter, pseudo_loss, select_meta_set
-from .nn import BLSConv, BLSNet, wrap_convs
+from .nn import BLSConv, BLSNet, inspect_selection, unwrap_convs, wrap_convs
 
 if TYPE_CHECKING:
     from .detector import BLSDetector as BLSDetector
@@ -16,11 +16,13 @@ __all__ = [
     "BLSNet",
     "MetaReweighter",
     "data",
+    "inspect_selection",
     "metrics",
     "ops",
     "pseudo_loss",
     "select_meta_set",
     "show_config",
+    "unwrap_convs",
     "wrap_convs",
 ]
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 from torch_bls import BLSConv, MetaReweighter, pseudo_loss
-from torch_bls.meta import class_balanced_loss, focal_loss, suspicion_rule
+from torch_bls.meta import class_balanced_loss, focal_loss
 
 Loss = Callable[..., Tensor]  # called as a MetaReweighter is
 
@@ -17,17 +16,10 @@ Loss = Callable[..., Tensor]  # called as a MetaReweighter is
 class WithoutMetaSet(MetaReweighter):
     """The default rule, in which the model's own logits judge every label."""
 
-    def __call__(self, *args: Any) -> Tensor:
-        weights = self._suspicion.weights
-        with (
-            mock.patch.object(suspicion_rule, "_META_STEP", 0.0),
-            mock.patch.object(
-                self._suspicion,
-                "weights",
-                lambda ids, y, trusted, *rest: weights(ids, y, trusted & False, *rest),
-            ),
-        ):
-            return super().__call__(*args)
+    def __call__(
+        self, logits: Tensor, y: Tensor, index: Tensor, _: Tensor, *batch: Any
+    ) -> Tensor:
+        return super().__call__(logits, y, index, None, *batch)
 
 
 REWEIGHTERS: dict[str, Callable[[Module], Loss]] = {
@@ -54,6 +46,7 @@ def make_loss(name: str, model: Module) -> Loss:
         if not selects:
             return total
         labels = y[index]  # The pseudo classifiers get balanced classes.
-        return total + pseudo_loss(model, y, index, 0.5 / labels.bincount()[labels])
+        weight = 1 / labels.bincount()[labels]
+        return total + pseudo_loss(model, y, index, weight, batch_size=len(index))
 
     return loss

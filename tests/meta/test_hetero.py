@@ -13,7 +13,13 @@ from torch_geometric.nn import (
     to_hetero_with_bases,
 )
 
-from torch_bls import BLSConv, MetaReweighter, pseudo_loss, wrap_convs
+from torch_bls import (
+    BLSConv,
+    MetaReweighter,
+    inspect_selection,
+    pseudo_loss,
+    wrap_convs,
+)
 
 SIZES = {"account": 30, "device_id": 12, "ip": 8}
 LINKS = [("account", "device_id"), ("device_id", "ip"), ("account", "account")]
@@ -77,49 +83,91 @@ def test_every_side_of_every_layer_is_trained(device, graph, labels, name, rule)
     for path, layer in model.named_modules():
         if isinstance(layer, BLSConv):
             assert layer.supervised
-            assert layer.joins_types == (path.count("account") != 2)
             assert layer.classifier.weight.ne(0).float().mean() >= (
                 0.3 if "account" in path else 0.6
             )
 
 
-@pytest.mark.parametrize("types", [("account", "device"), None])
-def test_an_unlabelled_side_learns_from_its_neighbours(device, graph, labels, types):
+def test_an_unlabelled_side_learns_from_its_neighbours(device, graph, labels):
     (x, edges), (y, mask) = graph, labels
     pair, edge_index = (
         (x["account"], x["device_id"]),
         edges["account", "to", "device_id"],
     )
-    layer = BLSConv(SAGEConv((3, 4), 2), node_types=types)
+    layer = BLSConv(SAGEConv((3, 4), 2), node_types=("account", "device"))
     activate(layer.to(device))(pair, edge_index)
     own, other = (z[:, 0] for z in layer.classifier(pair))
     account, used = edge_index[:, mask[edge_index[0]]]
     wanted = F.binary_cross_entropy_with_logits(own[mask], y[mask].float())
     wanted += F.binary_cross_entropy_with_logits(other[used], y[account].float())
-    assert_close(pseudo_loss(layer, y, mask, node_type=types and "account"), wanted)
+    assert_close(pseudo_loss(layer, y, mask, node_type="account"), wanted)
 
 
-def test_two_sides_of_one_kind_or_of_no_known_kind(device, graph, labels):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_pair_is_of_one_type_or_needs_its_types(
+    device, graph, labels, compiler, compiled
+):
     (x, edges), (y, mask) = (graph[0]["account"], graph[1]), labels
+    edge_index = edges["account", "to", "device_id"]
     layer = activate(BLSConv(SAGEConv(3, 2)).to(device))
-    layer((x, x[:12]), edges["account", "to", "device_id"])
-    pseudo_loss(layer, y, mask)
-    assert not layer.joins_types
-    layer((x, -x), edges["account", "to", "account"])
-    with pytest.raises(ValueError, match="Cannot tell which side"):
-        pseudo_loss(layer, y, mask)
+    run = (
+        torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer
+    )
+    wanted = sum(
+        F.binary_cross_entropy_with_logits(
+            z[:20, 0], y[: len(z[:20])].float(), reduction="sum"
+        )
+        for z in layer.classifier((x, x[:12]))
+    )
+    for targets in (x[:12], x[:12].clone()):
+        run((x, targets), edge_index)
+        assert_close(pseudo_loss(layer, y, mask), wanted / 20)
+    for targets in (x[1:13], torch.cat([x, x])):
+        run((x, targets), edge_index)
+        with pytest.raises(ValueError, match="`node_types`"):
+            pseudo_loss(layer, y, mask)
 
 
-def test_featureless_devices_are_told_apart_by_their_accounts(device):
-    y = torch.tensor([0, 0, 1, 1], device=device)
-    x = torch.zeros(2, 3, device=device), 4.0 * y[:, None] - 2
-    # Accounts 1 and 2 use both devices, 0 only the first, and 3 only the second.
-    edge_index = torch.tensor([[0, 1, 0, 1, 0, 1], [0, 1, 1, 2, 2, 3]], device=device)
-    layer = BLSConv(SAGEConv((3, 1), 2), node_types=("device", "account")).to(device)
-    layer(x, edge_index)
-    pseudo_loss(layer, y, y >= 0, node_type="account").backward()
-    torch.optim.SGD(layer.parameters(), lr=1).step()
-    assert layer.select(x, edge_index).tolist() == [1, 0, 1, 1, 0, 1]
+def edges_within(edges, hops, account):
+    """The edges along which a bare model of that depth reads, for one account."""
+    like = next(iter(edges.values()))
+    reached = {kind: like.new_zeros(n, dtype=torch.bool) for kind, n in SIZES.items()}
+    reached["account"][account] = True
+    for _ in range(hops):
+        kept = {t: e[:, reached[t[2]][e[1]]] for t, e in edges.items()}
+        for (source, _, _), e in kept.items():
+            reached[source][e[0]] = True
+    return kept
+
+
+@pytest.mark.parametrize("name", ["lazy", "attention"])
+def test_a_layer_reads_nothing_that_the_bare_one_does_not(device, graph, labels, name):
+    x, edges = graph
+    edges = {t: e[:, :45] for t, e in edges.items()}
+    model = MODELS[name]().to(device)
+    model(x, edges)
+    pseudo_loss(model, *labels, node_type="account")
+    whole = activate(model)(x, edges)["account"]
+    assert min(layer.kept for layer in inspect_selection(model, x, edges)) < 0.8
+    for account in range(10):
+        part = edges_within(edges, 2, account)
+        assert_close(model(x, part)["account"][account], whole[account])
+
+
+def test_labels_on_the_edges_between_two_types(device, graph):
+    x, edges = graph
+    kind = "account", "to", "device_id"
+    ends, pair = edges[kind], (x["account"], x["device_id"])
+    y = (torch.rand(ends.size(1), device=device) < 0.3).long()
+    layer = activate(BLSConv(SAGEConv((3, 4), 2), node_types=kind[::2]).to(device))
+    layer(pair, ends)
+    wanted = sum(
+        F.binary_cross_entropy_with_logits(z[end, 0], y.float())
+        for z, end in zip(layer.classifier(pair), ends, strict=True)
+    )
+    assert_close(pseudo_loss(layer, y, y >= 0, None, kind, ends), wanted)
+    with pytest.raises(ValueError, match=r"must be \[2, M\]"):
+        pseudo_loss(layer, y, y >= 0, node_type=kind)
 
 
 def test_a_layer_that_no_label_reaches_keeps_every_edge(device, graph, labels):

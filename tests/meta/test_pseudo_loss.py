@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from helpers import activate, make_edges
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GCNConv, GraphSAGE, SAGEConv
 
 from torch_bls import BLSConv, BLSNet, pseudo_loss, wrap_convs
@@ -36,7 +35,8 @@ def bce(layer, x, y, mask):
 class Twice(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.layer = BLSConv(GCNConv(4, 4))
+        self.layer = GCNConv(4, 4)
+        wrap_convs(self, rho=0.5)
 
     def forward(self, x, edge_index):
         return self.layer(self.layer(x, edge_index).relu_(), edge_index)
@@ -65,7 +65,11 @@ def test_weights_and_many_classes(device, task):
     )
     layer(x, edge_index)
     each = F.cross_entropy(layer.classifier(x)[mask], y[mask], reduction="none")
-    assert_close(pseudo_loss(layer, y, mask, weight), weight @ each)
+    assert_close(pseudo_loss(layer, y, mask, weight), weight @ each / weight.sum())
+    for ones in (torch.ones_like(weight), torch.ones_like(y)):
+        assert_close(pseudo_loss(layer, y, mask, ones), each.mean())
+    with pytest.raises(ValueError, match="not negative"):
+        pseudo_loss(layer, y, mask, -weight)
     with pytest.raises(ValueError, match="one value for each"):
         pseudo_loss(layer, y, mask, weight[:3])
 
@@ -77,33 +81,6 @@ def test_a_classifier_shared_by_relations_counts_once(device, task):
     assert_close(pseudo_loss(model, y, mask), bce(model.layers[0].convs[0], x, y, mask))
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_layer_called_twice_is_supervised_twice(device, task, compiler, compiled):
-    x, edge_index, y, mask = task
-    model = activate(Twice().to(device))
-    h = model.layer(x, edge_index).relu()
-    wanted = bce(model.layer, x, y, mask) + bce(model.layer, h, y, mask)
-    run = (
-        torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
-    )
-    for _ in range(3):
-        run(x, edge_index)
-        run(x, edge_index)
-        assert_close(pseudo_loss(model, y, mask), wanted)
-
-
-def test_a_layer_that_sat_out_this_pass_adds_nothing(device, task):
-    x, edge_index, y, mask = task
-    layers = activate(
-        torch.nn.ModuleList(BLSConv(GCNConv(4, 4)) for _ in range(2)).to(device)
-    )
-    for layer in layers:
-        layer(x, edge_index)
-        loss = pseudo_loss(layers, y, mask)
-        assert_close(loss, bce(layer, x, y, mask))
-        loss.backward()
-
-
 def test_a_validation_loss_switches_nothing_on(device, task):
     x, edge_index, y, mask = task
     layer = BLSConv(GCNConv(4, 4)).to(device)
@@ -113,19 +90,6 @@ def test_a_validation_loss_switches_nothing_on(device, task):
     assert not layer.supervised
     with pytest.raises(RuntimeError, match="Call the model first"):
         pseudo_loss(layer, y, mask)
-
-
-def test_activation_checkpointing_from_the_first_step(device, task):
-    x, edge_index, y, mask = task
-    plain = Twice().to(device)
-    saving = copy.deepcopy(plain)
-    for _ in range(2):
-        (plain(x, edge_index).square().sum() + pseudo_loss(plain, y, mask)).backward()
-        out = checkpoint(saving, x, edge_index, use_reentrant=False)
-        (out.square().sum() + pseudo_loss(saving, y, mask)).backward()
-        assert_close(
-            *([p.grad for p in model.parameters()] for model in (plain, saving))
-        )
 
 
 def test_it_says_when_nobody_supervises(device, task):

@@ -261,9 +261,10 @@ def test_a_mini_batch_equals_the_same_nodes_in_the_full_graph(device, data, rule
     model = activate(Net(Linear(8, 2)).to(device))
     n_id = torch.randperm(300, device=device)
     seeds = n_id[:100][data.train_mask[n_id[:100]]]
-    full, batched = MetaReweighter(model, rule=rule), MetaReweighter(model, rule=rule)
+    twin = copy.deepcopy(model)
+    full, batched = MetaReweighter(twin, rule=rule), MetaReweighter(model, rule=rule)
     for _ in range(22):
-        wanted = step(full, model, data, index=seeds)
+        wanted = step(full, twin, data, index=seeds)
         logits = model(data.x[n_id], n_id.argsort()[data.edge_index])
         args = logits, data.y[n_id], data.train_mask[n_id], data.meta
         assert_close(batched(*args, n_id=n_id, batch_size=100), wanted)
@@ -292,8 +293,9 @@ def test_misuse_is_named(device, data):
     reweighter = MetaReweighter(model)
     with pytest.raises(RuntimeError, match="before the forward pass"):
         reweighter(logits, data.y, data.train_mask, data.meta)
+    logits = model(data.x, data.edge_index)
     model(-data.x, data.edge_index)
-    with pytest.raises(ValueError, match="not what the head produced"):
+    with pytest.raises(ValueError, match="before the next pass"):
         reweighter(logits, data.y, data.train_mask, data.meta)
     with pytest.raises(ValueError, match="both classes"):
         step(reweighter, model, data, meta=data.y == 0)

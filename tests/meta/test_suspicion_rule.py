@@ -105,16 +105,53 @@ def test_diagnostics():
     assert figures["meta_loss"] > 0
 
 
-def test_one_graph_does_not_judge_the_rows_of_the_next():
-    y = (torch.arange(100) < 30).long()
+def test_without_a_meta_set_the_logits_judge_uncorrected():
+    x, y = torch.randn(200, 3).double(), (torch.arange(200) < 60).long()
+    head, history = Linear(3, 1).double(), []
+    reweighter, optimizer = MetaReweighter(head), torch.optim.SGD(head.parameters(), 1)
+    for _ in range(8):
+        history.append(head(x)[:, 0].detach().numpy())
+        optimizer.zero_grad()
+        reweighter(head(x), y, y >= 0).backward()
+        optimizer.step()
+    wanted, _ = documented_weights(history, y.numpy(), [])
+    np.testing.assert_allclose(reweighter.weights, wanted, rtol=1e-4)
+    assert "meta_loss" not in reweighter.diagnostics()
+    with pytest.raises(ValueError, match="needs a meta set"):
+        MetaReweighter(head, rule="paper")(head(x), y, y >= 0)
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_review_changes_only_the_reviewed_nodes(in_batches):
+    x, y = torch.randn(100, 3), (torch.arange(100) < 30).float()
     head, nodes = Linear(3, 2), torch.arange(100)
     reweighter = MetaReweighter(head)
-
-    def weights(labels):
-        reweighter(head(torch.randn(100, 3)), labels, nodes, nodes[[0, -1]])
-        return reweighter.weights
-
+    batch = (nodes, 100) if in_batches else ()
     for _ in range(8):
-        last = weights(y.clone())
-    assert last.unique().numel() > 2
-    assert_close(weights(y.flip(0)), 0.5 / y.bincount()[y.flip(0)])
+        reweighter(head(x), y, nodes, None, *batch)
+    before = reweighter.suspects()[0].tolist()
+    y[before[0]], y[before[1]], y[before[2]], y[0] = 1, -1, torch.nan, 0
+    reweighter(head(x), y, nodes, None, *batch)
+    after = reweighter.suspects()[0].tolist()
+    after.remove(0)
+    assert after == before[3:]
+    assert reweighter.state_dict()["steps"] == 9
+
+
+@pytest.mark.parametrize("size", [99, 100])
+def test_another_graph_needs_its_global_ids(size):
+    graphs = [torch.arange(100) < 30, torch.arange(size) > 70]
+    head = Linear(3, 2)
+    reweighter = MetaReweighter(head)
+
+    def step(y, *args):
+        reweighter(head(torch.randn(len(y), 3)), y, torch.arange(len(y)), None, *args)
+
+    step(graphs[0])
+    with pytest.raises(ValueError, match="global ids as 'n_id'"):
+        step(graphs[1])
+    for _ in range(4):
+        step(graphs[0], torch.arange(100))
+        step(graphs[1], torch.arange(size) + 100)
+    assert reweighter.weights.unique().numel() > 50
+    assert len(reweighter.suspects()[0]) == 70 + 71

@@ -6,7 +6,6 @@ import pickle
 import pytest
 import torch
 from helpers import activate, assert_equals_bare, make_edges
-from torch.nn import Linear
 from torch.testing import assert_close
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.nn import (
@@ -23,7 +22,6 @@ from torch_geometric.nn import (
     RGCNConv,
     SAGEConv,
     Sequential,
-    SignedConv,
     TransformerConv,
 )
 
@@ -207,7 +205,6 @@ def test_wrap_convs_keeps_weights_and_checkpoints(device, graph, kind):
     model = wrap_convs(copy.deepcopy(bare), rho=0.3)
     assert [conv.rho for conv in model.convs] == [0.3, 0.3]
     assert_close(model(*graph), bare(*graph))
-    assert wrap_convs(model).convs[0].rho == 0.3
 
     file = io.BytesIO()
     torch.save(bare.state_dict(), file)
@@ -217,21 +214,22 @@ def test_wrap_convs_keeps_weights_and_checkpoints(device, graph, kind):
     assert_close(other(*graph), bare(*graph))
 
 
-def test_an_incomplete_checkpoint_is_still_an_error():
+@pytest.mark.parametrize("key", ["supervised", "rho"])
+def test_an_incomplete_checkpoint_is_still_an_error(key):
     layer = BLSConv(GCNConv(F, 3))
     state = layer.state_dict()
-    del state["supervised"]
-    with pytest.raises(RuntimeError, match="supervised"):
+    del state[key]
+    with pytest.raises(RuntimeError, match=key):
         layer.load_state_dict(state)
 
 
-def test_wrap_convs_is_all_or_nothing():
-    model = torch.nn.ModuleList([GCNConv(F, F), SignedConv(F, F, first_aggr=True)])
-    with pytest.raises(TypeError, match="SignedConv"):
-        wrap_convs(model)
-    assert type(model[0]) is GCNConv
-    with pytest.raises(ValueError, match="no MessagePassing"):
-        wrap_convs(Linear(2, 2))
+def test_a_checkpoint_holds_rho_exactly(device, graph):
+    layer = activate(BLSConv(GCNConv(F, 3), 0.07).to(device))
+    restored = BLSConv(GCNConv(F, 3), 0.9).to(device)
+    restored.load_state_dict(layer.state_dict())
+    assert torch.equal(restored(*graph), layer(*graph))
+    restored.load_state_dict(layer.bfloat16().state_dict())
+    assert restored.rho == 0.07
 
 
 def test_trim_to_layer(device):

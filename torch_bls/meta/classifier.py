@@ -11,7 +11,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_map_only
 
 from ..ops.dtypes import widen
-from .head import LINEAR, Head, HeadCall
+from .head import LINEAR, Head, HeadCall, HeadPass
 from .losses import cross_entropy, residual
 from .nodes import Nodes
 
@@ -26,34 +26,44 @@ class Classifier(Protocol):
         """Each node's gradient at the current weights, times ``direction``."""
 
 
-def classifier_of(head: Head, calls: list[HeadCall], h: Tensor) -> Classifier:
-    if len(calls) == 1 and type(calls[0].module) in LINEAR:
-        return LinearClassifier(calls[0].module, h)
-    return ReplayedClassifier(head, calls)
+def classifier_of(
+    head: Head, last: HeadPass, logits: Tensor, rows: Tensor
+) -> Classifier:
+    """``rows`` holds the head's row for each row of ``logits``.
+
+    Whatever the model adds to the head's output counts as a constant.
+    """
+    own = head.logits([call.out for call in last.calls])
+    if own.size(1) != logits.size(1):
+        raise ValueError(
+            f"The head gives {own.size(1)} columns, but 'logits' has {logits.size(1)}. "
+            "Pass the module that produces the logits as 'head'."
+        )
+    offset = logits - own.index_select(0, rows)
+    if len(last.calls) == 1 and type(layer := last.calls[0].module) in LINEAR:
+        return LinearClassifier(layer, last.features, rows, offset)
+    return ReplayedClassifier(head, last.calls, rows, offset)
 
 
 class LinearClassifier:
     """A node's gradient is the outer product of its residual and its features."""
 
-    def __init__(self, layer: Any, h: Tensor) -> None:
-        self._h = widen(h)
+    def __init__(self, layer: Any, h: Tensor, rows: Tensor, offset: Tensor) -> None:
+        self._h, self._rows, self._offset = widen(h), rows, offset
         present = (p for p in (layer.weight, layer.bias) if p is not None)
         self.weights = [p.detach().to(self._h.dtype) for p in present]
-        self._rows: dict[int, Tensor] = {}
 
-    def _features(self, nodes: Nodes) -> Tensor:
-        if id(nodes) not in self._rows:
-            self._rows[id(nodes)] = self._h.index_select(0, nodes.ids)
-        return self._rows[id(nodes)]
+    def _residual(self, weights: list[Tensor], nodes: Nodes) -> tuple[Tensor, Tensor]:
+        h = self._h.index_select(0, self._rows[nodes.ids])
+        return h, residual(F.linear(h, *weights) + self._offset[nodes.ids], nodes.y)
 
     def gradient(self, weights: list[Tensor], nodes: Nodes) -> list[Tensor]:
-        h = self._features(nodes)
-        r = residual(F.linear(h, *weights), nodes.y) / max(len(h), 1)
+        h, r = self._residual(weights, nodes)
+        r = r / max(len(h), 1)
         return [r.t() @ h, r.sum(dim=0)][: len(weights)]
 
     def inner_products(self, direction: list[Tensor], nodes: Nodes) -> Tensor:
-        h = self._features(nodes)
-        r = residual(F.linear(h, *self.weights), nodes.y)
+        h, r = self._residual(self.weights, nodes)
         return (r * F.linear(h, *direction)).sum(dim=1)
 
 
@@ -67,7 +77,9 @@ class ReplayedClassifier:
 
     _STEP = 1e-7
 
-    def __init__(self, head: Head, calls: list[HeadCall]) -> None:
+    def __init__(
+        self, head: Head, calls: list[HeadCall], rows: Tensor, offset: Tensor
+    ) -> None:
         def to_double(tensor: Tensor) -> Tensor:
             if not tensor.is_floating_point():
                 return tensor
@@ -75,7 +87,7 @@ class ReplayedClassifier:
             return seen.setdefault(id(tensor), tensor.detach().double())
 
         seen: dict[int, Tensor] = {}
-        self._head = head
+        self._head, self._rows, self._offset = head, rows, offset
         self._inputs = tree_map_only(
             Tensor, to_double, [(c.args, c.kwargs) for c in calls]
         )
@@ -94,7 +106,9 @@ class ReplayedClassifier:
         logits = self._head.logits(
             [part(*args, **kwargs) for part, (args, kwargs) in calls]
         )
-        return cross_entropy(logits[nodes.ids], nodes.y)
+        return cross_entropy(
+            logits[self._rows[nodes.ids]] + self._offset[nodes.ids], nodes.y
+        )
 
     def gradient(self, weights: list[Tensor], nodes: Nodes) -> list[Tensor]:
         with torch.enable_grad():

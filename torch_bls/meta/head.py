@@ -9,9 +9,10 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import Module, ModuleDict
 
-from ..nn.last_pass import LastPass
+from ..nn.node_types import as_key, edge_type_of
 from ..nn.pseudo_classifier import as_logits
-from .hetero import as_key, edge_type_of
+from ..nn.record import Record, Watch, is_exporting, is_recomputing, take
+from .labels import NodeType
 
 LINEAR = (torch.nn.Linear, pyg.Linear)
 _CONVS = (pyg.MessagePassing, pyg.HeteroConv)
@@ -24,22 +25,31 @@ class HeadCall(NamedTuple):
     out: Any
 
 
-class _Tap(LastPass[HeadCall]):
+class HeadPass(NamedTuple):
+    """The head's part of the last forward pass."""
+
+    calls: list[HeadCall]
+    features: Tensor  # [rows, F], the input of its last layer
+    linear_out: Any  # the output of that layer
+    displaced: bool  # whether no loss had taken the pass before it
+
+
+class _Tap(Record[HeadCall]):
     """A forward hook. In a copy or a pickle of the model it does nothing."""
 
     listening = False
 
     def __call__(self, module: Module, args: Any, kwargs: Any, out: Any) -> None:
-        if self.listening and torch.is_grad_enabled():
-            self.record(HeadCall(module, args, kwargs, out), module.training)
+        if self.listening and not (is_recomputing() or is_exporting()):
+            current = self.current(module.training)
+            if current.has_grad:  # Of several calls, the last stands for the head.
+                current.calls = [HeadCall(module, args, kwargs, out)]
 
 
 class Head:
     """The classifier F of Eq. 1: one module, or the convs whose outputs it sums."""
 
-    def __init__(
-        self, model: Module, head: Module | None, node_type: str | None
-    ) -> None:
+    def __init__(self, model: Module, head: Module | None, node_type: NodeType) -> None:
         head = find_head(model) if head is None else head
         if not any(module is head for module in model.modules()):
             raise ValueError(
@@ -54,6 +64,7 @@ class Head:
             tap.listening = True
             handle = module.register_forward_hook(tap, with_kwargs=True)
             weakref.finalize(self, handle.remove)
+        weakref.finalize(self, Watch(model, self._taps).remove)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Copied along with its model, as a spawned process gets it, it listens on."""
@@ -61,20 +72,16 @@ class Head:
         for tap in self._taps.values():
             tap.listening = True
 
-    def take(self) -> tuple[list[HeadCall], Tensor]:
-        """The calls of the last forward pass, and the nodes' features ``[N, F]``."""
-        again = not any(tap.is_waiting() for tap in self._taps.values())
-        calls = {m: tap.take(m.training, again) for m, tap in self._taps.items()}
-        if not calls[self._feature_layer]:
-            raise RuntimeError(
-                "The head has not run with gradients since the MetaReweighter was "
-                "built. Build it before the forward pass, and before the first call "
-                "of a compiled model."
-            )
-        call = calls[self._feature_layer][0]
+    def take(self) -> HeadPass | None:
+        records = [(tap, module.training) for module, tap in self._taps.items()]
+        passes = dict(zip(self._taps, take(records), strict=True))
+        if (last := passes[self._feature_layer]) is None or not last.calls:
+            return None
+        [call] = last.calls
         h = self.select(call.args[0] if call.args else next(iter(call.kwargs.values())))
         h = h[1] if isinstance(h, (tuple, list)) else h
-        return [c for part in self.parts for c in calls[part]], h.detach().flatten(1)
+        calls = [c for part in self.parts if (p := passes[part]) for c in p.calls]
+        return HeadPass(calls, h.detach(), call.out, last.displaced)
 
     def select(self, value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -107,14 +114,18 @@ def _is_typed(module: Module) -> bool:
     )
 
 
-def _parts(head: Module, node_type: str | None) -> list[Module]:
+def _parts(head: Module, node_type: NodeType) -> list[Module]:
     if not isinstance(head, ModuleDict):
         return [head]
-    parts = [
-        module
-        for key, module in head.items()
-        if (edge_type_of(key) or [key])[-1] == as_key(str(node_type))
-    ]
+    if isinstance(node_type, tuple):
+        wanted = list(map(as_key, node_type))
+        parts = [module for key, module in head.items() if edge_type_of(key) == wanted]
+    else:
+        parts = [
+            module
+            for key, module in head.items()
+            if (edge_type_of(key) or [key])[-1] == as_key(str(node_type))
+        ]
     if not parts:
         raise ValueError(
             f"The head serves {list(head)}: pass one of them as 'node_type'"

@@ -1,55 +1,43 @@
 """Labels for the node types of a heterogeneous graph that have none."""
 
-import re
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..nn import BLSConv
-from ..nn.pseudo_labels import PseudoLabels
 from ..ops.aggregate import spread
 from ..ops.graph import Graph, Neighbors
+from .calls import Call
 
 
-def as_key(node_type: str) -> str:
-    """A node type as ``to_hetero`` and ``HeteroConv`` spell it in module names."""
-    return re.sub(r"[ \-:.#]", "_", node_type)
+def borrow_labels(
+    calls: list[Call], known: dict[str, tuple[Tensor, Tensor, Tensor]], num_classes: int
+) -> dict[str, Tensor]:
+    """Gives each reachable type the labels of its nearest labelled neighbours.
 
-
-def edge_type_of(key: str) -> list[str] | None:
-    """The edge type in a module name that ``to_hetero`` or ``HeteroConv`` chose."""
-    parts = key[1:-1].split("___") if key.startswith("<") else key.split("__")
-    return [as_key(part) for part in parts] if len(parts) >= 3 else None
-
-
-def node_types_of(
-    path: str, layer: BLSConv, labels: PseudoLabels, own: str, num_labelled: int
-) -> tuple[str, str]:
-    """The types of the nodes that send and that receive a layer's messages.
-
-    ``own`` is the labelled type, or empty if the user has named none.
+    ``result[type][i, c]`` is the weight with which node ``i`` has the label ``c``.
     """
-    names = (edge_type_of(key) for key in reversed(path.split(".")))
-    ends = layer.node_types or next((name for name in names if name), None)
-    if ends is not None:
-        pair = as_key(ends[0]), as_key(ends[-1])
-        if not own and pair[0] != pair[1]:
-            raise ValueError(
-                f"'{path}' joins two node types: pass the labelled 'node_type'"
-            )
-        if own:
-            return (pair[1], pair[0]) if layer.flow == "target_to_source" else pair
-    if labels.graph is None or labels.nested:
-        return own, own
-    sources, targets = labels.graph.num_sources, labels.graph.num_targets
-    if (sources == num_labelled) == (targets == num_labelled):
-        raise ValueError(
-            f"Cannot tell which side of '{path or layer}' the {num_labelled} labels "
-            "belong to. Give this BLSConv its `node_types`, and pass `node_type`."
-        )
-    return (own, f"#{targets}") if sources == num_labelled else (f"#{sources}", own)
+    if all(kind in known for call in calls for kind in call.types):
+        return {}
+    sizes: dict[str, int] = {}
+    for kind, logits in (side for call in calls for side in call.sides()):
+        sizes[kind] = max(len(logits), sizes.get(kind, 0))
+    mass = {}
+    for kind in known.keys() & sizes.keys():
+        ids, y, theta = known[kind]
+        table = torch.zeros(sizes[kind] + 1, max(num_classes, 2), device=theta.device)
+        rows = ids.clamp(max=sizes[kind])  # Trimmed layers may lack some nodes.
+        mass[kind] = table.index_put_((rows, y), theta.float(), accumulate=True)
+    links = [(*c.types, c.record.graph) for c in calls if c.record.graph is not None]
+    return _spread_labels(mass, links)
+
+
+def soft_cross_entropy(logits: Tensor, mass: Tensor) -> Tensor:
+    mass = fit_rows(mass, len(logits))
+    if logits.size(1) == 1:
+        logits = F.pad(logits, (1, 0))
+    if logits.size(1) == 2:
+        mass = torch.stack([mass[:, 0], mass[:, 1:].sum(dim=1)], dim=1)
+    return -(mass * logits.log_softmax(dim=1)[:, : mass.size(1)]).sum()
 
 
 def fit_rows(values: Tensor, size: int) -> Tensor:
@@ -57,13 +45,9 @@ def fit_rows(values: Tensor, size: int) -> Tensor:
     return F.pad(values, (0, 0, 0, size - len(values)))
 
 
-def spread_labels(
-    mass: dict[str, Tensor], links: Sequence[tuple[str, str, Graph]]
+def _spread_labels(
+    mass: dict[str, Tensor], links: list[tuple[str, str, Graph]]
 ) -> dict[str, Tensor]:
-    """Gives each reachable type the labels of its nearest labelled neighbours.
-
-    ``mass[type][i, c]`` is the weight with which node ``i`` has the label ``c``.
-    """
     while True:
         reached: dict[str, Tensor] = {}
         for source, target, graph in links:

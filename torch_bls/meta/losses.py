@@ -51,3 +51,8 @@ def balance(weight: Tensor, y: Tensor, num_classes: int) -> Tensor:
     totals = (member * weight).sum(dim=1)
     present = totals > 0
     return weight * torch.where(present, 1 / (totals * present.sum()), 0)[y]
+
+
+def normalised(weight: Tensor) -> Tensor:
+    """Weights that sum to 1, unless all are 0."""
+    return weight / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..ops.checks import check_index_type, check_range
-from ..ops.graph import endpoints
-from .nodes import labelled
+from ..ops.graph import MAX_SIZE, endpoints
+from .labels import Labels, NodeType
 
 _MIN_PER_CLASS, _MAX_PER_CLASS = 10, 128
 
@@ -18,14 +19,16 @@ def select_meta_set(
     y: Tensor,
     index: Tensor,
     ratio: float | None = None,
-    node_type: str | None = None,
+    node_type: NodeType = None,
+    label_index: Tensor | None = None,
 ) -> Tensor:
     """The training nodes whose labels their neighbours most agree with.
 
     A node's assortativity is the share of its labelled neighbours, in either
     direction, that have its label; with no such neighbour it looks two hops out.
     Only training labels are read. Among equals, the node with more agreeing
-    neighbours comes first.
+    neighbours comes first. A labelled edge's neighbours are the other labelled
+    edges at its two ends.
 
     Args:
         edge_index: The edges, or a dictionary of them by edge type.
@@ -34,31 +37,37 @@ def select_meta_set(
         ratio: Each class gives this share of the rarest class's size: at least
             ten nodes, where there are that many. By default it is 5%, up to 128
             nodes, so that the meta set stays a small part of a mini-batch.
-        node_type: With a dictionary of edges, the type that ``y`` belongs to.
+        node_type: With a dictionary of edges, the node or edge type that ``y``
+            belongs to.
+        label_index: What the rows of ``y`` stand for, if not for all nodes: ``[M]``
+            node ids, or the ``[2, M]`` ends of edges. ``index`` counts those rows.
 
     Returns:
-        Sorted node indices, equally many of each class.
+        Sorted rows of ``y``, equally many of each class.
     """
     if ratio is not None and not 0 < ratio <= 1:
         raise ValueError(f"'ratio' must lie in (0, 1] (got {ratio})")
-    train = labelled("index", index, y)
+    labels = Labels.read(y, index, label_index, node_type)
+    train = labels.train
     classes = train.y.unique()
     if len(classes) < 2 or not train.has_benign:
         raise ValueError(
             "A meta set needs both benign and fraud nodes among the training nodes"
         )
-    edges, num_nodes = _as_one_graph(edge_index, len(y), node_type)
-    label = train.y.new_full((num_nodes,), -1, dtype=torch.int32)
+    label = train.y.new_full((len(y),), -1, dtype=torch.int32)
     label[train.ids] = train.y.int()
-    heard = _neighbor_votes(edges, label, train.num_classes)
+    all_votes = _votes(edge_index, label, labels, node_type)
 
     members = [(label == each).nonzero().squeeze(1) for each in classes]
+    if label_index is not None and label_index.dim() == 1:  # Node ids break ties.
+        ids = label_index.to(y.device)
+        members = [rows[ids[rows].argsort(stable=True)] for rows in members]
     rarest = min(len(nodes) for nodes in members)
     size = min(rarest // 20, _MAX_PER_CLASS) if ratio is None else int(ratio * rarest)
     size = min(rarest, max(_MIN_PER_CLASS, size))
     chosen = []
     for each, nodes in zip(classes, members, strict=True):
-        votes = heard.index_select(0, nodes).double()
+        votes = all_votes.index_select(0, nodes).double()
         agreeing = votes[:, each]
         assortativity = (agreeing / votes.sum(dim=1)).nan_to_num(-1)
         order = agreeing.long().argsort(descending=True, stable=True)
@@ -67,8 +76,52 @@ def select_meta_set(
     return torch.cat(chosen).sort().values
 
 
+def _votes(edges: Any, label: Tensor, labels: Labels, node_type: NodeType) -> Tensor:
+    """``[M, C]``: how many of each labelled row's neighbours have each label."""
+    ends, num_classes = labels.ends, labels.train.num_classes
+    if ends is None:
+        edges, size = _as_one_graph(edges, len(label), node_type)
+        return _neighbor_votes(
+            edges, F.pad(label, (0, size - len(label)), value=-1), num_classes
+        )
+    check_range("label_index", ends, MAX_SIZE)
+    size = int(ends.max()) + 1
+    if len(ends) == 1:
+        edges, size = _as_one_graph(
+            edges, max(size, _count(edges, node_type)), node_type
+        )
+        # Of a node's several rows, the highest label speaks for it.
+        at_node = label.new_full((size,), -1).scatter_reduce_(0, ends[0], label, "amax")
+        return _neighbor_votes(edges, at_node, num_classes)[ends[0]]
+
+    if labels.types[0] != labels.types[1]:
+        ends = torch.stack([ends[0], ends[1] + size])
+    own = (label[:, None] == torch.arange(num_classes, device=label.device)).long()
+    at_node = own.new_zeros(2 * size, num_classes)
+    at_node.index_add_(0, ends[0], own).index_add_(0, ends[1], own)
+    echoes = 2 + 2 * (ends[0] == ends[1])[:, None]  # of an edge's own label
+    return at_node[ends].sum(dim=0) - echoes * own
+
+
+def _count(edges: Any, node_type: NodeType) -> int:
+    """The number of nodes of a type that the edges show."""
+    if isinstance(edges, Mapping):
+        ends = [index for kind, index in _sides(edges) if kind == node_type]
+    else:
+        ends = list(endpoints(_as_one_graph(edges, 0, None)[0]))
+    return max((int(index.max()) + 1 for index in ends if len(index)), default=0)
+
+
+def _sides(edges: Mapping[Any, Tensor]) -> list[tuple[str, Tensor]]:
+    return [
+        (kind, index)
+        for edge_type, adjacency in edges.items()
+        for kind, index in zip(edge_type[::2], endpoints(adjacency), strict=True)
+    ]
+
+
 def _as_one_graph(
-    edges: Any, num_labelled: int, node_type: str | None
+    edges: Any, num_labelled: int, node_type: NodeType
 ) -> tuple[Tensor, int]:
     """All edges in one numbering, in which the labelled type comes first."""
     if isinstance(edges, Tensor):
@@ -82,23 +135,16 @@ def _as_one_graph(
     types = {kind for edge_type in edges for kind in edge_type[::2]}
     if node_type not in types:
         raise ValueError(f"Pass the labelled 'node_type', one of {sorted(types)}")
-    sides = [
-        (kind, index)
-        for edge_type, adjacency in edges.items()
-        for kind, index in zip(edge_type[::2], endpoints(adjacency), strict=True)
-    ]
     offsets, total = {node_type: 0}, num_labelled
     for kind in sorted(types - {node_type}):
         offsets[kind] = total
-        total += max(
-            (int(i.max()) + 1 for k, i in sides if k == kind and len(i)), default=0
-        )
-    shifted = [index.long() + offsets[kind] for kind, index in sides]
+        total += _count(edges, kind)
+    shifted = [index.long() + offsets[kind] for kind, index in _sides(edges)]
     return torch.stack([torch.cat(shifted[0::2]), torch.cat(shifted[1::2])]), total
 
 
 def _neighbor_votes(edges: Tensor, label: Tensor, num_classes: int) -> Tensor:
-    """``[N, C]``: the labels that each labelled node hears from others."""
+    """``[N, C]``: the labels of each labelled node's neighbours."""
     ends = endpoints(edges)
     for end in ends:
         check_index_type("edge_index", end)
@@ -113,8 +159,8 @@ def _neighbor_votes(edges: Tensor, label: Tensor, num_classes: int) -> Tensor:
         node, other = map(torch.cat, zip(*parts, strict=True))
         return node, other.masked_fill_(node == other, len(label))  # a spare row
 
-    voter, hearer = links_of(label >= 0)
-    slots = hearer.mul_(num_classes).add_(label.index_select(0, voter))
+    voter, receiver = links_of(label >= 0)
+    slots = receiver.mul_(num_classes).add_(label.index_select(0, voter))
     near = slots.bincount(minlength=(len(label) + 1) * num_classes)
     near = near.view(-1, num_classes)
     near[-1] = 0
@@ -126,6 +172,6 @@ def _neighbor_votes(edges: Tensor, label: Tensor, num_classes: int) -> Tensor:
     pairs, count = (node * len(near) + other).unique(return_counts=True)
     node, other = pairs // len(near), pairs % len(near)
     far = near.index_select(0, other)
-    # A node must not hear its own label come back, once for each link.
+    # A node must not count its own label, once for each link.
     far.scatter_add_(1, label[node, None].long(), -count[:, None]).clamp_(min=0)
     return near.index_add_(0, node, far * count[:, None])

@@ -1,11 +1,10 @@
-"""Node sets, given as masks or indices, with their labels."""
+"""Sets of rows, given as masks or indices, with their labels."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..ops.cache import derive
 from ..ops.inputs import as_global_ids, as_index, as_labels
 
 
@@ -22,26 +21,26 @@ class Nodes(NamedTuple):
     num_nodes: int  # that `y` covered
 
 
-def labelled(
-    name: str, nodes: Tensor, y: Tensor, limit: int | None = None, cache: bool = True
-) -> Nodes:
-    """The nodes of a set, below ``limit``, that have a label."""
+def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> Nodes:
+    """The rows of a set, below ``limit``, that have a label."""
     if not isinstance(nodes, Tensor):
         raise TypeError(f"'{name}' must be a tensor (got {type(nodes).__name__})")
+    index = as_index(name, nodes.to(y.device), len(y), limit)
+    labels = as_labels(y.index_select(0, index))
+    position = (labels >= 0).nonzero().squeeze(1)
+    ids, labels = index.index_select(0, position), labels.index_select(0, position)
+    last, low, high = -1, -1, -1
+    if len(ids):
+        last, low, high = torch.stack([ids.max(), *labels.aminmax()]).tolist()
+    return Nodes(
+        ids, labels, position, len(index), last + 1, high + 1, low == 0, len(y)
+    )
 
-    def compute() -> Nodes:
-        index = as_index(name, nodes.to(y.device), len(y), limit)
-        labels = as_labels(y.index_select(0, index))
-        position = (labels >= 0).nonzero().squeeze(1)
-        ids, labels = index.index_select(0, position), labels.index_select(0, position)
-        last, low, high = -1, -1, -1
-        if len(ids):
-            last, low, high = torch.stack([ids.max(), *labels.aminmax()]).tolist()
-        return Nodes(
-            ids, labels, position, len(index), last + 1, high + 1, low == 0, len(y)
-        )
 
-    return derive(("labelled", limit), (nodes, y), compute) if cache else compute()
+def check_weights(name: str, weight: Tensor) -> Tensor:
+    if not ((weight >= 0) & weight.isfinite()).all():
+        raise ValueError(f"{name} must be finite and not negative at the training rows")
+    return weight
 
 
 def locate(meta: Tensor, n_id: Tensor, batch_size: int | None) -> Tensor:

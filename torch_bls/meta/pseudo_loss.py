@@ -1,21 +1,17 @@
 """The second term of Eq. 7: the losses of the pseudo classifiers."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
-from ..nn import BLSConv
-from ..nn.pseudo_labels import PseudoLabels
-from .hetero import as_key, fit_rows, node_types_of, spread_labels
-from .losses import cross_entropy
-from .nodes import Nodes, labelled
-
-Layers = Sequence[tuple[str, BLSConv]]
-Call = tuple[BLSConv, tuple[str, str], PseudoLabels]
+from ..nn.wrap import find_layers
+from .calls import Call, take_calls
+from .hetero import borrow_labels, fit_rows, soft_cross_entropy
+from .labels import Labels, NodeType
+from .losses import cross_entropy, normalised
+from .nodes import check_weights
 
 
 def pseudo_loss(
@@ -23,7 +19,9 @@ def pseudo_loss(
     y: Tensor,
     index: Tensor,
     weight: Tensor | None = None,
-    node_type: str | None = None,
+    node_type: NodeType = None,
+    label_index: Tensor | None = None,
+    batch_size: int | None = None,
 ) -> Tensor:
     """The summed losses of the pseudo classifiers in the last forward pass.
 
@@ -33,11 +31,15 @@ def pseudo_loss(
     Args:
         model: A module with :class:`BLSConv` layers.
         y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
-        index: The training nodes, as a mask or indices. Unlabelled ones are skipped.
-        weight: The weight of each training node's cross entropy; by default the
-            mean is taken.
-        node_type: In a heterogeneous model, the type that ``y`` belongs to. The
-            other types learn from their labelled neighbours.
+        index: The training rows, as a mask or indices. Unlabelled ones are skipped.
+        weight: A weight for each row in ``index``, or else for each row of ``y``.
+            Each classifier's loss is the weighted mean.
+        node_type: In a heterogeneous model, the node or edge type that ``y``
+            belongs to. The other types learn from their labelled neighbours.
+        label_index: What the rows of ``y`` stand for, if not for all nodes: ``[M]``
+            node ids, or the ``[2, M]`` ends of edges. Each end learns its edge's label.
+        batch_size: In a mini-batch, the number of seeds. Only they are trained on,
+            and later layers may be trimmed.
 
     Example:
         >>> model = BLSNet(8, conv="sage")
@@ -45,96 +47,58 @@ def pseudo_loss(
         >>> loss = F.cross_entropy(logits[data.train_mask], data.y[data.train_mask])
         >>> (loss + pseudo_loss(model, data.y, data.train_mask)).backward()
     """
-    layers = find_layers(model)
-    if not layers:
+    if not find_layers(model):
         raise ValueError("The model has no BLSConv, and so no pseudo classifier")
-    nodes = labelled("index", index, y)
+    labels = Labels.read(y, index, label_index, node_type, batch_size)
+    train = labels.train
     if weight is None:
-        weight = torch.ones_like(nodes.y, dtype=torch.float64) / len(nodes.y)
-    elif weight.shape == (nodes.size,):
-        weight = weight[nodes.position]
+        weight = torch.ones_like(train.y)
+    elif weight.shape in ((train.size,), (len(y),)):
+        rows = train.position if len(weight) == train.size else train.ids
+        weight = check_weights("'weight'", weight.to(y.device)[rows])
     else:
         raise ValueError(
-            f"'weight' needs one value for each of the {nodes.size} training nodes "
-            f"(got the shape {list(weight.shape)})"
+            f"'weight' needs one value for each of the {train.size} training rows, or "
+            f"of the {len(y)} rows of 'y' (got the shape {list(weight.shape)})"
         )
-    return supervise(layers, nodes, weight, node_type)
+    return supervise(take_calls(model, labels), labels, normalised(weight.double()))
 
 
-def find_layers(model: Module) -> Layers:
-    return [(path, m) for path, m in model.named_modules() if isinstance(m, BLSConv)]
-
-
-def supervise(
-    layers: Layers, nodes: Nodes, weight: Tensor, node_type: str | None
-) -> Tensor:
-    own = as_key(node_type or "")
-    calls = _take_calls(layers, own, nodes.num_nodes)
-    mass = _borrowed_labels(calls, nodes, weight, own)
+def supervise(calls: list[Call], labels: Labels, theta: Tensor) -> Tensor:
+    """The sum over the layers, with the weight ``theta`` for each training row."""
+    known = labels.at_nodes(theta)
+    borrowed = borrow_labels(calls, known, labels.train.num_classes)
     # A layer that no label reaches goes on keeping every edge.
-    calls = [call for call in calls if set(call[1]) <= {own, *mass}]
-    types_of = {layer: types for layer, types, _ in calls}
+    calls = [call for call in calls if set(call.types) <= {*known, *borrowed}]
+    layers = dict.fromkeys(call.layer for call in calls)
     # A classifier that serves several relations still counts once.
-    sharing = Counter(layer.classifier for layer in types_of)
+    sharing = Counter(layer.classifier for layer in layers)
 
     losses = []
-    for layer, types, labels in calls:
-        for logits, kind in zip((labels.source, labels.target), types, strict=True):
-            if logits is None:
-                continue
-            if kind == own:
-                loss = _labelled_loss(logits, nodes, weight)
+    for call in calls:
+        for kind, logits in call.sides():
+            if kind in known:
+                loss = _node_loss(logits, *known[kind], labels)
             else:
-                loss = _soft_loss(logits, mass[kind])
-            losses.append(loss / sharing[layer.classifier])
-    if torch.is_grad_enabled() and len(nodes.ids):
-        for layer, (source, target) in types_of.items():
-            layer._supervision.switch_on(layer, joins_types=source != target)
-    return torch.stack(losses).sum() if losses else weight.new_zeros(())
+                loss = soft_cross_entropy(logits, borrowed[kind])
+            losses.append(loss / sharing[call.layer.classifier])
+    if torch.is_grad_enabled():
+        for layer in layers:
+            layer.on_loss(has_labels=len(theta) > 0)
+    return torch.stack(losses).sum() if losses else theta.new_zeros(())
 
 
-def _take_calls(layers: Layers, own: str, num_labelled: int) -> list[Call]:
-    again = not any(layer._supervision.is_waiting() for _, layer in layers)
-    calls = [
-        (layer, node_types_of(path, layer, labels, own, num_labelled), labels)
-        for path, layer in layers
-        for labels in layer._supervision.take(layer.training, again)
-    ]
-    if not calls and not any(layer._supervision.featureless for _, layer in layers):
-        raise RuntimeError("No BLSConv has run with gradients. Call the model first.")
-    return calls
-
-
-def _labelled_loss(logits: Tensor, nodes: Nodes, weight: Tensor) -> Tensor:
-    if 2 < logits.size(1) < nodes.num_classes:
+def _node_loss(
+    logits: Tensor, ids: Tensor, y: Tensor, theta: Tensor, labels: Labels
+) -> Tensor:
+    if 2 < logits.size(1) < labels.train.num_classes:
         raise ValueError(
-            f"'y' has {nodes.num_classes} classes, but a pseudo classifier has "
+            f"'y' has {labels.train.num_classes} classes, but a pseudo classifier has "
             f"{logits.size(1)}"
         )
-    ids, weight = nodes.ids, weight.to(logits.dtype)
-    if len(logits) < nodes.num_rows:  # A trimmed layer sees only the first nodes.
-        logits, weight = fit_rows(logits, nodes.num_rows), weight * (ids < len(logits))
-    return (weight * cross_entropy(logits.index_select(0, ids), nodes.y)).sum()
-
-
-def _borrowed_labels(
-    calls: list[Call], nodes: Nodes, weight: Tensor, own: str
-) -> dict[str, Tensor]:
-    known = {kind for _, types, _ in calls for kind in types}
-    if known <= {own}:
-        return {}
-    if own not in known:
-        raise ValueError(f"No BLSConv touches '{own}' nodes, only {sorted(known)}")
-    mass = torch.zeros(nodes.num_rows, max(nodes.num_classes, 2), device=weight.device)
-    mass.index_put_((nodes.ids, nodes.y), weight.float(), accumulate=True)
-    links = [(*types, p.graph) for _, types, p in calls if p.graph is not None]
-    return spread_labels({own: mass}, links)
-
-
-def _soft_loss(logits: Tensor, mass: Tensor) -> Tensor:
-    mass = fit_rows(mass, len(logits))
-    if logits.size(1) == 1:
-        logits = F.pad(logits, (1, 0))
-    if logits.size(1) == 2:
-        mass = torch.stack([mass[:, 0], mass[:, 1:].sum(dim=1)], dim=1)
-    return -(mass * logits.log_softmax(dim=1)[:, : mass.size(1)]).sum()
+    theta = theta.to(logits.dtype)
+    if labels.ends is not None or len(logits) < labels.train.num_rows:
+        # A trimmed layer sees only the first nodes.
+        theta, ids = theta * (ids < len(logits)), ids.clamp(max=len(logits))
+        logits = fit_rows(logits, len(logits) + 1)
+    return (theta * cross_entropy(logits.index_select(0, ids), y)).sum()

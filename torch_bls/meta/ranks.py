@@ -38,9 +38,13 @@ class Ranks:
         """A value for each training node of every rank, in the order of the ranks."""
         if self.count == 1:
             return values
-        joined = values.new_zeros(self.rows)
+        joined = values.new_zeros(self.rows, *values.shape[1:])
         self.own(joined).copy_(values)
         return self.sum(joined)
+
+    def gather(self, values: Tensor) -> Tensor:
+        """As ``join``, for any number of values from each rank."""
+        return Ranks(len(values), values.device, self.count > 1).join(values)
 
     def own(self, joined: Tensor) -> Tensor:
         return joined.split(self._rows)[self._rank]

@@ -26,15 +26,17 @@ _FRAUD_POWER = 0.4
 
 
 def corrected_logits(
-    h: Tensor, logits: Tensor, train: Nodes, meta: Nodes, ranks: Ranks
+    h: Tensor, rows: Tensor, logits: Tensor, train: Nodes, meta: Nodes, ranks: Ranks
 ) -> Tensor:
-    """The training nodes' fraud logits after one step of the head on the meta set.
+    """The training rows' fraud logits after one step of the head on the meta set.
 
-    Centring keeps the step from moving all logits alike, and dividing by the
-    variance makes it independent of the features' scale.
+    ``h[rows]`` is the head's input for each row of ``logits``. Centring keeps the
+    step from moving all logits alike, and dividing by the variance makes it
+    independent of the features' scale.
     """
     z_meta, z = (fraud_logit(logits.index_select(0, n.ids)) for n in (meta, train))
-    h_meta, is_fraud = h[meta.ids].to(z.dtype), (meta.y > 0).to(z.dtype)
+    h = h.flatten(1).to(z.dtype)
+    h_meta, is_fraud = h[rows[meta.ids]], (meta.y > 0).to(z.dtype)
     classes = torch.stack([1 - is_fraud, is_fraud], dim=1)
     share = classes @ (0.5 / ranks.sum(classes.sum(dim=0)))
     centre = ranks.sum(share @ h_meta)
@@ -42,8 +44,7 @@ def corrected_logits(
     gradient = ranks.sum((share * (z_meta.sigmoid() - is_fraud)) @ h_meta)
     variance = ranks.sum(share @ h_meta.square().sum(dim=1))
     step = _META_STEP * gradient / variance.clamp(min=1e-30)
-    along = (h[: train.num_rows].to(z.dtype) @ step)[train.ids] - centre @ step
-    return z - along
+    return z - ((h @ step)[rows[train.ids]] - centre @ step)
 
 
 class Suspicion:
@@ -57,26 +58,32 @@ class Suspicion:
         self.steps = self.since_estimate = 0
         # Added to a benign node's suspicion, the log-odds that it is a hidden fraud.
         self.offset: Tensor | None = None
-        self._last_ids: Tensor | None = None
-        self._frauds: Tensor | None = None  # kept, since listing them waits for a GPU
 
     def of(self, ids: Tensor | slice) -> Tensor:
         """NaN for a node that has not been trained on."""
         return self.total[ids] / self.mass[ids]
 
     def contradicts(self, ids: Tensor, y: Tensor) -> bool:
-        """Whether any of these nodes had another label in an earlier step."""
-        if ids is self._last_ids or not self.steps:
-            return False
+        """Whether these labels differ from the earlier ones as another graph's would.
+
+        A review confirms frauds or clears a few. It does not trade many for others.
+        """
         covered = ids < len(self.mass)
         ids, y = ids[covered].to(self.mass.device), y[covered].to(self.mass.device)
-        return bool(((self.mass[ids] > 0) & (self.is_fraud[ids] != (y > 0))).any())
+        was, now = self.is_fraud[ids], (y > 0) & (self.mass[ids] > 0)
+        counts = torch.stack([was, was & ~now, now & ~was]).sum(dim=1)
+        frauds, cleared, confirmed = counts.tolist()
+        return min(cleared, confirmed) > max(1, frauds / 4)
+
+    def forget(self, ids: Tensor) -> None:
+        """Drops the nodes that have lost their label."""
+        ids = ids[(ids >= 0) & (ids < len(self.mass))].to(self.mass.device)
+        for name in self._PER_NODE:
+            getattr(self, name).index_fill_(0, ids, 0)
 
     def update(self, ids: Tensor, y: Tensor, logit: Tensor, size: int) -> None:
         """Takes in one step. Its global ``ids`` lie below ``size``, and may repeat."""
         self._fit(size, logit.device)
-        if ids is not self._last_ids:
-            self._last_ids, self._frauds = ids, None
         self.steps += 1
         self.total.index_add_(0, ids, logit.float(), alpha=self.steps)
         self.mass.index_add_(0, ids, self.mass.new_ones(len(ids)), alpha=self.steps)
@@ -103,14 +110,13 @@ class Suspicion:
         """Hidden frauds lie among the labelled ones, so the benign labels among the
         clearest frauds bound how many there are for each labelled one."""
         self.since_estimate = 0
-        if self._frauds is None:
-            self._frauds = self.is_fraud.nonzero().squeeze(1)
-        num_frauds = len(self._frauds)
+        frauds = self.is_fraud.nonzero().squeeze(1)
+        num_frauds = len(frauds)
         if num_frauds < _MIN_FRAUDS:
             self.offset = None
             return
         top = round(_TOP * num_frauds)
-        cut = self.of(self._frauds).topk(top, sorted=False).values.min()
+        cut = self.of(frauds).topk(top, sorted=False).values.min()
         among_top = ((self.of(slice(None)) >= cut) & ~self.is_fraud).count_nonzero()
         hidden = (_GAIN * among_top / top).clamp(max=_MAX_HIDDEN)
         num_benign = (self.mass.count_nonzero() - num_frauds).clamp(min=1)
@@ -126,11 +132,10 @@ class Suspicion:
             self.offset = self.offset.to(device)
 
     def state_dict(self) -> dict[str, Any]:
-        return _cloned({k: v for k, v in vars(self).items() if k[0] != "_"})
+        return _cloned(vars(self))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(_cloned({name: state[name] for name in self.state_dict()}))
-        self._last_ids = None
 
 
 def _cloned(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Eq. 4-6: a conv that listens only to the neighbours that resemble a node."""
+"""Eq. 4-6: a conv that aggregates only the neighbours that resemble a node."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, final
 
 import torch
 from torch import Tensor
@@ -10,12 +10,13 @@ from torch_geometric.nn import MessagePassing
 
 from ..ops.graph import Graph, Neighbors
 from ..ops.select import check_rho, select_entries
-from .conv_call import EDGE_ARGS, ConvCall, argument_names
-from .conv_wrapper import ConvWrapper
+from . import export, state
+from .conv_call import EDGE_ARGS, ConvCall, argument_names, as_names
+from .conv_wrapper import ConvWrapper, reaching
 from .fused import fused_forward
-from .pseudo_classifier import to_probability
-from .pseudo_labels import PseudoLabels, make_classifier, predict
-from .supervision import Supervision
+from .pseudo_labels import LayerCall, PseudoLabels, make_classifier, predict
+from .record import Record, is_exporting, is_recomputing
+from .reminders import Reminders
 
 
 class BLSConv(ConvWrapper):
@@ -43,8 +44,8 @@ class BLSConv(ConvWrapper):
             :class:`~torch_bls.nn.PseudoClassifier`. Layers may share one.
         edge_args: Per-edge arguments of ``conv.forward`` other than
             ``edge_weight``, ``edge_attr`` and ``edge_type``.
-        node_types: The types of the two ends of its edges, where neither
-            ``to_hetero``, ``HeteroConv`` nor the number of labels tells them.
+        node_types: The types of the two ends of its edges, in a heterogeneous
+            model that uses neither ``to_hetero`` nor ``HeteroConv``.
 
     Example:
         >>> conv = BLSConv(GCNConv(8, 16), rho=0.5)
@@ -53,7 +54,7 @@ class BLSConv(ConvWrapper):
     """
 
     supervised: Tensor
-    joins_types: Tensor
+    record: Record[LayerCall]
 
     def __init__(
         self,
@@ -65,28 +66,29 @@ class BLSConv(ConvWrapper):
     ) -> None:
         if isinstance(conv, BLSConv):
             raise TypeError("This conv is wrapped in a BLSConv already")
-        edge_args = [edge_args] if isinstance(edge_args, str) else edge_args
+        edge_args = as_names(edge_args)
         names = argument_names(conv, edge_args)
         super().__init__(conv)
         self._names, self._edge_args = names, (*EDGE_ARGS, *edge_args)
-        self._supervision = Supervision()
+        self._reminders = Reminders()
+        self._was_supervised: Tensor | None = None  # before the last loss
         self.rho = rho
         # Plain assignment would reach a conv's attribute of the same name.
-        self.__dict__["node_types"] = node_types
+        self.__dict__.update(node_types=node_types, record=Record())
         self._modules["classifier"] = make_classifier(conv, classifier)
         device = next(conv.parameters(), torch.empty(0)).device
         self.register_buffer("supervised", torch.tensor(False, device=device))
-        # Whether its two sides are different node types, which only a loss can tell.
-        self.register_buffer("joins_types", torch.tensor(False, device=device))
 
     @property
     def rho(self) -> float:
         """The share of neighbours to keep. A schedule may set it at any time."""
-        return float(self._rho)
+        return self._rho
 
     @rho.setter
     def rho(self, rho: float) -> None:
-        self._rho = torch.tensor(check_rho(rho), dtype=torch.float64, device="cpu")
+        self._rho = check_rho(rho)
+        # Compiled code reads the tensor, and so need not compile again for a new rho.
+        self._rho_tensor = torch.tensor(self._rho, dtype=torch.float64, device="cpu")
 
     def reset_parameters(self) -> None:
         """Resets the conv and the selection."""
@@ -99,7 +101,6 @@ class BLSConv(ConvWrapper):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()
         self.supervised.zero_()
-        self.joins_types.zero_()
 
     def forward(self, *args: Any, num_targets: int | None = None, **kwargs: Any) -> Any:
         """Takes and returns what ``conv`` does.
@@ -108,48 +109,77 @@ class BLSConv(ConvWrapper):
         argument returns their rows alone, and a fused conv computes no others.
         """
         call = ConvCall(self.conv, self._names, args, kwargs, num_targets)
+        if is_exporting():
+            return call.run(export.select(self, call), self._edge_args)
+        current = None if is_recomputing() else self.record.current(self.training)
         if not call.has_features:
-            self._supervision.warn_no_features(self.conv)
+            self._reminders.on_missing_features(self)
             return call.run(None, ())
         fused = fused_forward(call)
         needs_graph = fused is not None or call.is_bipartite or self._may_drop()
         graph = call.graph() if needs_graph else None
-        labels = predict(self.classifier, call, graph, self.joins_types)  # Eq. 4
+
+        # A reentrant checkpoint switches gradients off in the middle of a pass.
+        with torch.set_grad_enabled(current is None or current.has_grad):
+            labels = predict(self.classifier, call)  # Eq. 4
         keep = self._keep(graph, labels)  # Eq. 5
         if graph is not None and fused is not None:  # Eq. 6
             out = fused(Neighbors(graph, keep))
         else:
             mask = None if graph is None or keep is None else graph.to_edges(keep)
             out = call.run(mask, self._edge_args)
-        return self._supervision.remember(self, call, labels, out)
 
+        if current is not None:
+            if not current.calls:
+                self._reminders.on_pass(self, current)
+            current.calls.append(LayerCall.of(call, labels, graph))
+        return reaching(out, self.classifier)
+
+    @final
     @torch.no_grad()
     def select(self, x: Tensor | tuple[Tensor, Tensor], edge_index: Tensor) -> Tensor:
         """The edges that ``forward`` keeps, as a bool mask in the caller's order."""
         call = ConvCall(self.conv, self._names, (x,), {"edge_index": edge_index})
         if call.has_features:
             graph = call.graph()
-            keep = self._keep(
-                graph, predict(self.classifier, call, graph, self.joins_types)
-            )
+            keep = self._keep(graph, predict(self.classifier, call))
             if keep is not None:
                 return graph.to_edges(keep)
         return torch.ones(call.num_edges, dtype=torch.bool, device=edge_index.device)
 
-    def _may_drop(self) -> bool:
-        if torch.compiler.is_compiling():
-            return True
-        active = self._supervision.is_active(self)
-        return self.rho < 1 and (not active.is_cpu or bool(active))
-
     def _keep(self, graph: Graph | None, labels: PseudoLabels) -> Tensor | None:
         if graph is None or not self._may_drop():
             return None
-        target = to_probability(labels.target)
-        source = target if labels.source is None else to_probability(labels.source)
-        active = self._supervision.is_active(self)
+        source, target = labels.probabilities()
         prob = source, target[: graph.num_targets]
-        return select_entries(graph, prob, self._rho, active)
+        return select_entries(graph, prob, self._rho_tensor, self._is_active())
+
+    def _may_drop(self) -> bool:
+        if torch.compiler.is_compiling():
+            return True
+        active = self._is_active()
+        return self.rho < 1 and (not active.is_cpu or bool(active))
+
+    def _is_active(self) -> Tensor:
+        """Whether the layer selects; for a recomputed pass, whether it did then."""
+        if is_recomputing() and self._was_supervised is not None:
+            return self._was_supervised
+        return self.supervised
+
+    def on_loss(self, has_labels: bool) -> None:
+        """Called by the loss that has taken a pass's pseudo labels."""
+        self._was_supervised = self.supervised.clone()
+        if has_labels:
+            self.supervised.fill_(True)
+        self._reminders.on_loss(self)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, *args: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *args)
+        state.save(self, destination, prefix)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        state.load(self, state_dict, prefix, missing=args[2])
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.conv}, rho={self.rho:g})"

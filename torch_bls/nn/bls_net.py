@@ -12,6 +12,7 @@ from ..ops.cache import derive
 from .bls_conv import BLSConv
 from .inference import GraphLayer, hops_of, layerwise
 from .pseudo_classifier import PseudoClassifier
+from .record import watch
 
 CONVS = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}
 
@@ -62,6 +63,7 @@ class BLSNet(torch.nn.Module):
         self.head = Linear(hidden_channels, 2)
         self.num_relations = num_relations
         self._hops = hops_of(layers[0].convs[0])
+        watch(self, [conv for layer in layers for conv in layer.convs])
 
     def reset_parameters(self) -> None:
         """Resets every layer."""

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import MeshCNNConv, MessagePassing
+from torch_geometric.nn import GATConv, MeshCNNConv, MessagePassing
 
 from ..ops.cache import index_tensors
 from ..ops.checks import check_same_device
-from ..ops.graph import Graph, graph_of
+from ..ops.graph import Graph, endpoints, graph_of
 
 EDGE_ARGS = ("edge_weight", "edge_attr", "edge_type")
 _LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
@@ -40,13 +40,19 @@ def argument_names(conv: torch.nn.Module, edge_args: Sequence[str] = ()) -> list
             "with edges that torch_bls.ops.select_neighbors has chosen, or, on a "
             "heterogeneous graph, wrap the convs of a HeteroConv."
         )
-    if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
-        for name in edge_args:
-            if name not in parameters:
-                raise ValueError(
-                    f"{type(conv).__name__}.forward has no argument '{name}'"
-                )
+    for name in edge_args:
+        if not takes(conv, name):
+            raise ValueError(f"{type(conv).__name__}.forward has no argument '{name}'")
     return names
+
+
+def takes(conv: MessagePassing, name: str) -> bool:
+    parameters = inspect.signature(conv.forward).parameters.values()
+    return any(p.name == name or p.kind == p.VAR_KEYWORD for p in parameters)
+
+
+def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 class ConvCall:
@@ -104,13 +110,6 @@ class ConvCall:
         sides = self.source, self.target
         return all(isinstance(x, Tensor) and x.is_floating_point() for x in sides)
 
-    def is_nested(self) -> bool:
-        """Whether this is ``(x, x[:batch_size])``, as far as can be seen."""
-        if self.source.shape[1:] != self.target.shape[1:]:
-            return False
-        compiling = torch.compiler.is_compiling()  # which hides addresses
-        return compiling or self.source.data_ptr() == self.target.data_ptr()
-
     def features(self) -> Tensor | tuple[Tensor, Tensor]:
         """One detached row for each node; a pair on a bipartite graph."""
         if self.is_bipartite:
@@ -122,6 +121,12 @@ class ConvCall:
         if x.dim() <= 2:
             return x if x.dim() == 2 else x[:, None]
         return x.movedim(self.conv.node_dim, 0).flatten(1, -2).mean(dim=1)
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """The node that sends and the node that receives, for each edge."""
+        source, target = endpoints(self.adjacency)
+        is_flipped = self.conv.flow == "target_to_source"
+        return (target, source) if is_flipped else (source, target)
 
     def graph(self) -> Graph:
         adjacency = self.adjacency
@@ -142,16 +147,32 @@ class ConvCall:
                 f"(got the shape {list(value.shape)})"
             )
 
+    def _check_not_per_edge(self, name: str, value: Tensor) -> None:
+        if value.dim() == 0 or value.size(0) != self.num_edges:
+            return
+        if value.size(0) not in (self.source.size(0), self.target.size(0)):
+            raise ValueError(
+                f"'{name}' of {type(self.conv).__name__} has a row for each edge, so "
+                f"it must lose the rows of the dropped ones. Pass edge_args=['{name}'] "
+                "to BLSConv or wrap_convs."
+            )
+
     def run(self, mask: Tensor | None, edge_args: Sequence[str]) -> Any:
         """The conv itself, on the edges of ``mask``."""
         conv, changed, masks = self.conv, {}, {}
         if mask is not None:
             index = mask.nonzero().squeeze(1)
+            if torch.compiler.is_exporting() and _branches_on_edges(conv):
+                torch._check(index.size(0) > 0)
             changed["edge_index"] = _filter(self.adjacency, mask, index)
-            for name in edge_args:
-                if isinstance(value := self.named.get(name), Tensor):
+            for name, value in self.named.items():
+                if not isinstance(value, Tensor):
+                    continue
+                if name in edge_args:
                     self.check_per_edge(name, value)
                     changed[name] = value.index_select(0, index)
+                elif name not in (self.names[0], "edge_index"):
+                    self._check_not_per_edge(name, value)
             if conv.explain:  # An explainer's masks cover every edge.
                 for name in ("_edge_mask", "_loop_mask"):
                     if (value := getattr(conv, name)) is not None:
@@ -179,6 +200,11 @@ class ConvCall:
         if isinstance(out, tuple):
             return out[0][: self.num_targets], *out[1:]
         return out[: self.num_targets]
+
+
+def _branches_on_edges(conv: MessagePassing) -> bool:
+    """Whether an exported program must know that the conv gets at least one edge."""
+    return isinstance(conv, GATConv) and not conv.add_self_loops
 
 
 @contextlib.contextmanager

@@ -1,11 +1,14 @@
 """What it takes for PyG to treat a wrapper as the conv inside it."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from torch.nn import Parameter
+import torch
+from torch.nn import Module, Parameter
 from torch_geometric.nn import MessagePassing
 
 _FORWARDED = ("aggr", "flow", "node_dim")
+_MASKS = ("_edge_mask", "_loop_mask", "_apply_sigmoid")  # which explainers set
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 MESSAGE_HOOKS = [f"_{s}_forward_{when}hooks" for s in _STAGES for when in ("pre_", "")]
 
@@ -14,14 +17,15 @@ class ConvWrapper(MessagePassing):
     """Shares the options, message hooks and checkpoints of ``conv``.
 
     It is a ``MessagePassing`` that passes no message, because ``to_hetero`` tells
-    convs from other layers by that type.
+    convs from other layers by that type. Among ``modules()`` it takes the conv's
+    place, so that ``get_num_hops`` and explainers meet each conv once.
     """
 
     conv: MessagePassing
 
     def __init__(self, conv: MessagePassing) -> None:
         super().__init__(aggr=None)
-        for name in _FORWARDED:
+        for name in (*_FORWARDED, *_MASKS):
             delattr(self, name)
         for name in MESSAGE_HOOKS:
             setattr(self, name, getattr(conv, name))
@@ -32,7 +36,7 @@ class ConvWrapper(MessagePassing):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name.startswith("_") or "conv" not in self.__dict__.get("_modules", ()):
+            if _is_private(name) or "conv" not in self.__dict__.get("_modules", ()):
                 raise
             return getattr(self._modules["conv"], name)
 
@@ -46,10 +50,17 @@ class ConvWrapper(MessagePassing):
     def _owns(self, name: str) -> bool:
         places = self.__dict__, self._modules, self._buffers
         return (
-            name[0] == "_"
+            _is_private(name)
             or hasattr(type(self), name)
             or any(name in p for p in places)
         )
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
+        for name, module in super().named_modules(*args, **kwargs):
+            if module is self.conv and not torch.compiler.is_compiling():
+                module = Module.__new__(Module)  # the conv's state, without its type
+                module.__dict__ = self.conv.__dict__
+            yield name, module
 
     @property
     def explain(self) -> bool | None:
@@ -69,20 +80,17 @@ class ConvWrapper(MessagePassing):
             )
         super().register_parameter(name, param)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        """Accepts the state of the bare conv too, and then starts the rest afresh."""
-        own = [key for key in state_dict if key.startswith(prefix)]
-        bare = prefix + "supervised" not in state_dict and not any(
-            key.startswith(prefix + "conv.") for key in own
-        )
-        if bare and (own or not self.conv.state_dict()):
-            self.reset_selection()
-            for key in own:
-                state_dict[f"{prefix}conv.{key[len(prefix) :]}"] = state_dict.pop(key)
-            for key, value in self.state_dict().items():
-                if not key.startswith("conv."):
-                    state_dict[prefix + key] = value
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def reset_selection(self) -> None:
-        raise NotImplementedError
+def reaching(out: Any, module: Module) -> Any:
+    """``out``, from which DistributedDataParallel can reach ``module``'s parameters."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return out
+    if isinstance(out, tuple):
+        return reaching(out[0], module), *out[1:]
+    if not (torch.is_grad_enabled() and isinstance(out, torch.Tensor)):
+        return out
+    return out + sum(p.flatten()[:0].sum() for p in module.parameters())
+
+
+def _is_private(name: str) -> bool:
+    return name.startswith("_") and name not in _MASKS

@@ -85,7 +85,7 @@ def layerwise(
         if value.shape[:1] != edge_index.shape[1:]:
             raise ValueError(f"'{name}' must have one row for each edge")
 
-    with _evaluating(steps):
+    with evaluating(steps):
         for layer, nodewise in stages:
             taken = {n: per_edge[n] for n in layer.edge_args if n in per_edge}
             out = None
@@ -136,7 +136,7 @@ def hops_of(conv: Module) -> int:
 
 
 @contextlib.contextmanager
-def _evaluating(steps: Sequence[Step]) -> Iterator[None]:
+def evaluating(steps: Sequence[Step]) -> Iterator[None]:
     owners = [s.forward if isinstance(s, GraphLayer) else s for s in steps]
     modules = [m for s in owners if isinstance(s, Module) for m in s.modules()]
     modes = [(module, module.training) for module in modules]

@@ -3,24 +3,43 @@
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module, ModuleList
 from torch_geometric.nn import GINConv, GINEConv, MessagePassing
 
-from ..ops.aggregate import spread
-from ..ops.graph import Graph, Neighbors
+from ..ops.graph import Graph
 from .conv_call import ConvCall
-from .pseudo_classifier import PseudoClassifier, as_logits
+from .pseudo_classifier import PseudoClassifier, as_logits, to_probability
 
 
 class PseudoLabels(NamedTuple):
     """Logits ``[N, C]`` of the nodes that receive messages and of those that send."""
 
     target: Tensor
-    source: Tensor | None = None  # None: the same nodes
-    graph: Graph | None = None  # where there are two sides
-    nested: bool = True  # whether the targets are the first of the sources
+    source: Tensor | None = None  # None: the same as `target`
+
+    def probabilities(self) -> tuple[Tensor, Tensor]:
+        """Those of the sources and of the targets."""
+        target = to_probability(self.target)
+        return target if self.source is None else to_probability(self.source), target
+
+
+class LayerCall(NamedTuple):
+    """What a loss needs to know of one call of a layer."""
+
+    labels: PseudoLabels
+    num_targets: int | None
+    graph: Graph | None  # These two only where the layer was given a pair.
+    pair: tuple[Tensor, Tensor] | None
+
+    @staticmethod
+    def of(call: ConvCall, labels: PseudoLabels, graph: Graph | None) -> "LayerCall":
+        if not call.is_bipartite:
+            return LayerCall(labels, call.num_targets, None, None)
+        # Scoring must not keep the features alive.
+        pair = call.source.detach(), call.target.detach()
+        kept = pair if torch.is_grad_enabled() else None
+        return LayerCall(labels, labels.target.size(0), graph, kept)
 
 
 def make_classifier(
@@ -44,34 +63,18 @@ def _input_width(conv: MessagePassing) -> Any:
     return -1
 
 
-def predict(
-    classifier: Module, call: ConvCall, graph: Graph | None, joins_types: Tensor
-) -> PseudoLabels:
+def predict(classifier: Module, call: ConvCall) -> PseudoLabels:
+    """Each node's pseudo label follows from its own features alone."""
     x = call.features()
-    if isinstance(x, Tensor):
-        if isinstance(classifier, ModuleList):
-            return PseudoLabels(
-                as_logits(classifier[1](x)), as_logits(classifier[0](x))
-            )
-        return PseudoLabels(as_logits(classifier(x)))
-
-    if isinstance(classifier, PseudoClassifier):
-        pair = classifier(x)
-    else:
-        sides = classifier if isinstance(classifier, ModuleList) else [classifier] * 2
-        pair = [as_logits(side(rows)) for side, rows in zip(sides, x, strict=True)]
-    source, target = pair[::-1] if call.conv.flow == "target_to_source" else pair
-    assert graph is not None
-    # A device often has no telling features, and an account's own can mislead it
-    # into dropping the evidence. So each side adds its neighbours' mean logit.
-    if torch.compiler.is_compiling() or not joins_types.is_cpu or joins_types:
-        source, target = (
-            source + torch.where(joins_types, _mean(graph, target, True), 0),
-            target + torch.where(joins_types, _mean(graph, source, False), 0),
-        )
-    return PseudoLabels(target, source, graph, call.is_nested())
-
-
-def _mean(graph: Graph, values: Tensor, transposed: bool) -> Tensor:
-    sums = spread(Neighbors(graph), F.pad(values, (0, 1), value=1), transposed)
-    return sums[:, :-1] / sums[:, -1:].clamp(min=1)
+    if isinstance(classifier, ModuleList) or not isinstance(x, Tensor):
+        pair = (x, x) if isinstance(x, Tensor) else x
+        if isinstance(classifier, PseudoClassifier):
+            logits = classifier(pair)
+        else:
+            is_pair = isinstance(classifier, ModuleList)
+            sides: Any = classifier if is_pair else [classifier] * 2
+            logits = [as_logits(g(rows)) for g, rows in zip(sides, pair, strict=True)]
+        # With this flow PyG reads a pair as (target, source).
+        is_flipped = call.is_bipartite and call.conv.flow == "target_to_source"
+        return PseudoLabels(*(logits if is_flipped else logits[::-1]))
+    return PseudoLabels(as_logits(classifier(x)))

@@ -1,0 +1,62 @@
+"""What the rows of ``y`` stand for: all nodes, some nodes, or edges."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..nn.node_types import as_key
+from ..ops.checks import check_index_type
+from .nodes import Nodes, labelled
+
+NodeType = str | tuple[str, ...] | None
+
+
+class Labels(NamedTuple):
+    train: Nodes  # the labelled training rows
+    ends: Tensor | None  # [1 or 2, rows]: each row's nodes; None: row i is node i
+    types: tuple[str, ...]  # of each end; empty text where the user has named none
+    is_batch: bool  # whether later layers may see only the first nodes
+
+    @staticmethod
+    def read(
+        y: Tensor,
+        index: Tensor,
+        label_index: Tensor | None,
+        node_type: NodeType,
+        batch_size: int | None = None,
+    ) -> "Labels":
+        if batch_size is not None and batch_size < 0:
+            raise ValueError(f"'batch_size' must not be negative (got {batch_size})")
+        train = labelled("index", index, y, batch_size)
+        ends = None if label_index is None else _as_ends(label_index, y)
+        count = 1 if ends is None else len(ends)
+        if node_type is None or isinstance(node_type, str):
+            types = [node_type or ""] * count
+        elif count == 2 and len(node_type) in (2, 3):
+            types = [node_type[0], node_type[-1]]
+        else:
+            raise ValueError(
+                f"With the edge type {node_type}, 'label_index' must be [2, M]"
+            )
+        return Labels(train, ends, tuple(map(as_key, types)), batch_size is not None)
+
+    def at_nodes(self, weight: Tensor) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
+        """For each labelled type: node ids, which may repeat, labels and weights."""
+        rows, y = self.train.ids, self.train.y
+        ids = rows[None] if self.ends is None else self.ends.index_select(1, rows)
+        if len(ids) == 2 and self.types[0] == self.types[1]:
+            return {self.types[0]: (ids.flatten(), y.repeat(2), weight.repeat(2) / 2)}
+        return {t: (end, y, weight) for t, end in zip(self.types, ids, strict=True)}
+
+
+def _as_ends(label_index: Tensor, y: Tensor) -> Tensor:
+    check_index_type("label_index", label_index)
+    if label_index.shape not in ((len(y),), (2, len(y))):
+        raise ValueError(
+            f"'label_index' must be [{len(y)}] node ids or the [2, {len(y)}] ends of "
+            f"edges, one for each row of 'y' (got {list(label_index.shape)})"
+        )
+    if hasattr(label_index, "as_tensor"):  # an EdgeIndex
+        label_index = label_index.as_tensor()
+    ends = label_index if label_index.dim() == 2 else label_index[None]
+    return ends.to(y.device).long()

@@ -1,0 +1,135 @@
+"""Seeing which edges a model drops, and why."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from ..ops.inputs import as_labels
+from .bls_conv import BLSConv
+from .conv_call import ConvCall
+from .inference import evaluating
+from .node_types import as_key, declared_types
+from .pseudo_labels import predict
+from .wrap import find_layers
+
+_CLASSES = ("benign", "fraud")
+
+
+class LayerSelection(NamedTuple):
+    """What one call of a layer selected. Edges are in the order that it was given.
+
+    Attributes:
+        name: The layer's name in the model.
+        rho: The share of neighbours that it keeps.
+        edge_index: ``[2, E]``, the node that sends and the node that receives.
+        affinity: ``[E]``, Eq. 5. It is NaN where the layer has no features.
+        mask: ``[E]``, whether each edge is kept.
+        kept: The kept share of all edges.
+        kept_by_class: ``[2, 2]``, the kept share of the edges from a benign (0) or
+            fraud (1) node to a benign or fraud node. It is NaN without such edges.
+    """
+
+    name: str
+    rho: float
+    edge_index: Tensor
+    affinity: Tensor
+    mask: Tensor
+    kept: float
+    kept_by_class: Tensor
+
+
+class SelectionReport(list[LayerSelection]):
+    """A :class:`LayerSelection` for each call of a layer. It prints as a table."""
+
+    def __repr__(self) -> str:
+        pairs = [f"{a}>{b}" for a in _CLASSES for b in _CLASSES]
+        rows = [["layer", "rho", "edges", "kept", *pairs]]
+        for layer in self:
+            shares = layer.kept, *layer.kept_by_class.flatten().tolist()
+            cells = [layer.name, f"{layer.rho:g}", f"{len(layer.mask):,}"]
+            rows.append(cells + [f"{s:.0%}" if s == s else "-" for s in shares])
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return "\n".join(
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+            for name, *cells in rows
+        )
+
+
+@torch.no_grad()
+def inspect_selection(
+    model: Module,
+    *inputs: Any,
+    y: Tensor | Mapping[str, Tensor] | None = None,
+    **named_inputs: Any,
+) -> SelectionReport:
+    """Runs one pass in ``eval()`` mode, and tells what each layer kept.
+
+    Args:
+        model: A module with :class:`BLSConv` layers.
+        inputs: The model's arguments.
+        y: ``[N]`` node labels, or a dictionary of them by node type. With them, the
+            kept share is also given by the classes of an edge's two ends.
+        named_inputs: The model's keyword arguments.
+
+    Example:
+        >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2))
+        >>> report = inspect_selection(model, data.x, data.edge_index, y=data.y)
+        >>> report[0].name, report[0].kept
+        ('convs.0', 1.0)
+    """
+    if not (layers := find_layers(model)):
+        raise ValueError("The model has no BLSConv, and so selects nothing")
+    report = SelectionReport()
+
+    def note(name: str, layer: BLSConv, args: Any, kwargs: Any) -> None:
+        kwargs = {key: arg for key, arg in kwargs.items() if key != "num_targets"}
+        call = ConvCall(layer.conv, layer._names, args, kwargs)
+        report.append(_describe(name, layer, call, _labels_of_ends(name, layer, y)))
+
+    with evaluating([model]), contextlib.ExitStack() as hooks:
+        for name, layer in layers.items():
+            hook = functools.partial(note, name)
+            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+        model(*inputs, **named_inputs)
+    return report
+
+
+def _labels_of_ends(
+    name: str, layer: BLSConv, y: Tensor | Mapping[str, Tensor] | None
+) -> list[Tensor | None]:
+    types = declared_types(name, layer)
+    if isinstance(y, Mapping):
+        by_key = {as_key(kind): labels for kind, labels in y.items()}
+        return [by_key.get(kind) for kind in types or ("", "")]
+    if y is not None and types is not None and types[0] != types[1]:
+        raise ValueError(f"'{name}' joins two node types: pass y={{node_type: labels}}")
+    return [y, y]
+
+
+def _describe(
+    name: str, layer: BLSConv, call: ConvCall, labels: list[Tensor | None]
+) -> LayerSelection:
+    ends = torch.stack(call.ends()).long()
+    mask = layer.select(call.x, call.adjacency)
+    affinity = torch.full(mask.shape, torch.nan, device=mask.device)
+    if call.has_features:
+        source, target = predict(layer.classifier, call).probabilities()
+        affinity = 1 - (source[ends[0]] - target[ends[1]]).abs().sum(dim=1)
+
+    by_class = torch.full((2, 2), torch.nan)
+    if labels[0] is not None and labels[1] is not None:
+        sender, receiver = (
+            as_labels(y).to(ends.device)[end].clamp(max=1)
+            for y, end in zip((labels[0], labels[1]), ends, strict=True)
+        )
+        known = (sender >= 0) & (receiver >= 0)
+        cell = (2 * sender + receiver)[known]
+        kept, total = cell[mask[known]].bincount(minlength=4), cell.bincount(None, 4)
+        by_class = (kept / total).view(2, 2).cpu()
+    kept_share = float(mask.double().mean())
+    return LayerSelection(name, layer.rho, ends, affinity, mask, kept_share, by_class)
