@@ -33,7 +33,8 @@ def test_a_thousand_new_graphs_leave_memory_flat(device):
             x, y = torch.randn(300, 4, device=device), edges[0, :300] % 2
             nodes = torch.arange(300, device=device)
             optimizer.zero_grad()
-            reweighter(model(x, edges, edges[1] % 2), y, nodes, nodes[:60]).backward()
+            logits = model(x, edges, edges[1] % 2)
+            reweighter(logits, y, nodes, nodes[:60], n_id=nodes).backward()
             optimizer.step()
         return in_use()
 
