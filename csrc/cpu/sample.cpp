@@ -12,12 +12,6 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-constexpr int64_t kAhead = 32;  // how many reads from memory are kept in flight
-
-struct Entry {
-  int32_t source, id;
-};
-
 // The edges of one type, and those that were drawn from them.
 struct Relation {
   const int32_t* ptr;

@@ -9,6 +9,12 @@
 
 namespace bls {
 
+constexpr int64_t kAhead = 32;  // how many reads from memory are kept in flight
+
+struct Entry {
+  int32_t source, id;
+};
+
 // In a disjoint batch each seed has a tree of its own; otherwise all share tree 0.
 struct BatchNode {
   int32_t id, tree;

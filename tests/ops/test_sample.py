@@ -8,6 +8,7 @@ import random
 import pytest
 import torch
 from helpers import break_argument
+from torch.testing import assert_close
 
 from torch_bls.ops import sample as module
 from torch_bls.ops import sample_reference
@@ -17,7 +18,8 @@ from torch_bls.ops.sample import EDGE, NODE, in_edges, sample_subgraph
 @pytest.fixture(params=["kernel", "reference"])
 def _backend(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(module, "sample", sample_reference.sample)
+        for name in "sample", "sort_in_edges":
+            monkeypatch.setattr(module, name, getattr(sample_reference, name))
 
 
 def draw_case(seed):
@@ -121,7 +123,22 @@ def test_all_subsets_are_equally_likely(timed):
     assert chi_square < 51  # the 99.99th percentile at 19 degrees of freedom
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_sorting_equals_its_twin_and_survives_broken_calls(seed):
+    rng, size = random.Random(seed), [1, 1024, 2500][seed % 3]
+    source, target = torch.randint(
+        size, (2, 3000), dtype=[torch.int, torch.long][seed % 2]
+    )
+    call = source, target, torch.randint(3, (3000,)) if seed > 1 else None, size
+    assert_close(module.sort_in_edges(*call), sample_reference.sort_in_edges(*call))
+    for place in rng.choices(range(4), k=40):
+        broken = *call[:place], break_argument(rng, call[place]), *call[place + 1 :]
+        with contextlib.suppress(RuntimeError):
+            module.sort_in_edges(*broken)
+
+
 def test_opcheck(monkeypatch):
+    torch.library.opcheck(module.sort_in_edges, (*torch.randint(5, (3, 9)), 5))
     for seed in range(2):
         torch.library.opcheck(module.sample, raw_call(monkeypatch, draw_case(seed)[2]))
 

@@ -55,23 +55,13 @@ def in_edges(
         raise ValueError("'edge_index' must be a dense tensor of the shape [2, E]")
     if max(num_sources, num_targets, edge_index.size(1)) >= 2**31 - 1:
         raise ValueError("A type must have fewer than 2**31 - 1 nodes or edges")
-    source, target = edge_index.cpu()
+    source, target = (ends.contiguous() for ends in edge_index.cpu())
     check_range("edge_index", source, num_sources)
     check_range("edge_index", target, num_targets)
-    source, target = source.int(), target.int()
     if source_time is not None:
         arrival = source_time.index_select(0, source)
         time = arrival if time is None else arrival.maximum(time)
-
-    first, *keys = [target] if time is None else [source, time, target]
-    order = first.argsort(stable=True).int()
-    for key in keys:
-        order = order.index_select(0, key.index_select(0, order).argsort(stable=True))
-    ptr = torch.zeros(num_targets + 1, dtype=torch.int32)
-    ptr[1:] = target.bincount(minlength=num_targets).cumsum_(0)
-    entries = torch.stack([source.index_select(0, order), order], dim=1)
-    time = torch.empty(0).long() if time is None else time.index_select(0, order)
-    return InEdges(ptr, entries, time)
+    return InEdges(*sort_in_edges(source, target, time, num_targets))
 
 
 def sample_subgraph(
@@ -143,4 +133,14 @@ sample = define(
     " -> (Tensor[] nodes, Tensor[] edges, Tensor sizes)",
     sample_reference.sample,  # Graphs that need sampling live on the host.
     _sampled,
+)
+sort_in_edges = define(
+    "sort_in_edges(Tensor source, Tensor target, Tensor? time, int num_targets)"
+    " -> (Tensor ptr, Tensor entries, Tensor time)",
+    sample_reference.sort_in_edges,
+    lambda source, target, time, num_targets: (
+        source.new_empty(num_targets + 1, dtype=torch.int32),
+        source.new_empty(source.size(0), 2, dtype=torch.int32),
+        source.new_empty(0 if time is None else source.size(0), dtype=torch.long),
+    ),
 )

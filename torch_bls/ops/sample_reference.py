@@ -1,10 +1,18 @@
-"""The sampling kernel in plain torch, for where it was not built.
-
-It draws other neighbours than the kernel, and lays out its result in the same way.
-"""
+"""The sampler's kernels in plain torch, for where they were not built."""
 
 import torch
 from torch import Tensor
+
+
+def sort_in_edges(
+    source: Tensor, target: Tensor, time: Tensor | None, num_targets: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    order = torch.arange(len(source))
+    for key in [target] if time is None else [source, time, target]:
+        order = order[key[order].argsort(stable=True)]
+    ptr = torch.searchsorted(target[order], torch.arange(num_targets + 1))
+    entries = torch.stack([source[order], order], dim=1)
+    return ptr.int(), entries.int(), order.new_empty(0) if time is None else time[order]
 
 
 def sample(
@@ -18,6 +26,7 @@ def sample(
     last: bool,
     seed: int,
 ) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    """It draws other neighbours than the kernel, and lays them out in the same way."""
     generator, hops = torch.Generator().manual_seed(seed), plan.size(1) - 2
     counts = [len(part) for part in seeds]
     trees = (torch.arange(sum(counts)) * disjoint).split(counts)
