@@ -6,9 +6,10 @@ synthetic file of that format, whose scores say nothing about the real graph.
 
 import argparse
 import functools
+import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -16,13 +17,16 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Linear
 from torch_geometric.data import Data
+from torch_geometric.loader import NodeLoader
 from torch_geometric.nn import GCNConv, RGCNConv, SAGEConv, TransformerConv
+from torch_geometric.utils import scatter
 from tqdm import trange
 
 from torch_bls import BLSConv, MetaReweighter, metrics, select_meta_set
-from torch_bls.data import DGraph, observe, write_synthetic_dgraph
+from torch_bls.data import DGraph, neighbor_loader, observe, write_synthetic_dgraph
 from torch_bls.data import transforms as T
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # For each model, its layer, and the edge attribute that the layer reads.
 MODELS = {
     "MLP": (Linear, None),
@@ -93,39 +97,91 @@ def width_of(name: str, in_channels: int, hidden: int) -> int:
 def prepare(data: Data, name: str, transform: Callable[[Data], Data] | None) -> Data:
     data = data if transform is None else transform(data)
     data = T.AddReverseEdges(flag=name == "TGAT-like")(data)
-    if name == "TGAT-like":
-        data = T.EncodeEdgeTime(channels=8)(data)
     if name == "RGCN":
         data = T.BackgroundRelations()(data)
     std, mean = torch.std_mean(data.x[data.train_mask], dim=0)
     data.x = (data.x - mean) / std.where(std > 0, 1)
-    return data.to("cuda" if torch.cuda.is_available() else "cpu")
+    return data if name == "TGAT-like" else data.to(DEVICE)
+
+
+def timed_loader(data: Data, nodes: Tensor, **options: object) -> NodeLoader:
+    """Batches in which a node sees the graph as it stood at its first edge."""
+    arrival = scatter(data.edge_time, data.edge_index[1], 0, data.num_nodes, "min")
+    return neighbor_loader(
+        data,
+        [10, 10],
+        nodes,
+        input_time=arrival[nodes],
+        time_attr="edge_time",
+        temporal_strategy="last",
+        # Ages are taken within each batch, or they would tell of later edges.
+        transform=T.EncodeEdgeTime(channels=8).fit(data),
+        **options,
+    )
+
+
+class Trainer:
+    """Both ways to train yield the nodes' scores after each epoch."""
+
+    def __init__(self, model: Net, data: Data, bls: bool) -> None:
+        self.model, self.data, self.meta = model, data, None
+        self.optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+        self.balance = 1 / data.y[data.train_mask].bincount().to(DEVICE)
+        if bls:
+            self.meta = select_meta_set(data.edge_index, data.y, data.train_mask)
+            self.reweighter = MetaReweighter(model, head=model.head)
+
+    def step(self, graph: Data) -> Tensor:
+        self.optimizer.zero_grad()
+        logits, y, mask = self.model(graph), graph.y, graph.train_mask
+        n_id, size = graph.get("n_id"), graph.get("batch_size")
+        if self.meta is None:
+            rows = mask[:size].nonzero().squeeze(1)
+            loss = F.cross_entropy(logits[rows], y[rows], self.balance)
+        else:
+            loss = self.reweighter(logits, y, mask, self.meta, n_id, size)
+        loss.backward()
+        self.optimizer.step()
+        return logits.detach()
+
+    def full_batches(self) -> Iterator[Tensor]:
+        while True:
+            yield self.step(self.data).diff()[:, 0]
+
+    def timed_batches(self) -> Iterator[Tensor]:
+        data, held_out = self.data, self.data.val_mask | self.data.test_mask
+        training = timed_loader(data, data.train_mask, shuffle=True, meta=self.meta)
+        scoring = timed_loader(data, held_out, batch_size=8192)
+        while True:
+            self.model.train()
+            for batch in training:
+                self.step(batch.to(DEVICE))
+            self.model.eval()
+            with torch.no_grad():
+                parts = [
+                    self.model(b.to(DEVICE))[: b.batch_size].diff() for b in scoring
+                ]
+            yield torch.zeros(len(held_out)).masked_scatter(
+                held_out, torch.cat(parts).cpu()
+            )
 
 
 def train(
     data: Data, name: str, bls: bool, seed: int, args: argparse.Namespace
 ) -> list[float]:
     """AUC and AP on validation and test nodes, at the best validation epoch."""
-    y, mask, val = data.y, data.train_mask, data.val_mask
+    y, val = data.y, data.val_mask
     width = width_of(name, data.num_features, args.hidden)
     torch.manual_seed(seed)
-    model = Net(name, data.num_features, width, args.rho if bls else 1).to(y.device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    if bls:
-        meta = select_meta_set(data.edge_index, y, mask)
-        reweighter = MetaReweighter(model, head=model.head)
+    model = Net(name, data.num_features, width, args.rho if bls else 1).to(DEVICE)
+    trainer = Trainer(model, data, bls)
+    scores, epochs = trainer.full_batches(), args.epochs
+    if name == "TGAT-like":  # An epoch of mini-batches takes many steps.
+        scores, epochs = trainer.timed_batches(), math.ceil(epochs / 10)
 
     best_auc = -1.0
-    for _ in trange(args.epochs, desc=name, leave=False, disable=None):
-        optimizer.zero_grad()
-        logits = model(data)
-        if bls:
-            loss = reweighter(logits, y, mask, meta)
-        else:
-            loss = F.cross_entropy(logits[mask], y[mask], 1 / y[mask].bincount())
-        loss.backward()
-        optimizer.step()
-        score = logits.detach().diff(dim=1)[:, 0]
+    for _ in trange(epochs, desc=name, leave=False, disable=None):
+        score = next(scores)
         if (auc := metrics.auc(y[val], score[val])) > best_auc:
             best_auc, best = auc, score
     return [
@@ -169,7 +225,9 @@ if __name__ == "__main__":
     parser.add_argument("--root")
     parser.add_argument("--num-nodes", type=int, default=30_000, help="if synthetic")
     parser.add_argument(
-        "--epochs", type=int, help="by default 200, or 30 without --root"
+        "--epochs",
+        type=int,
+        help="by default 200, or 30 without --root; a tenth of it for TGAT-like",
     )
     parser.add_argument("--experiments", nargs="+", choices=names, default=names)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
