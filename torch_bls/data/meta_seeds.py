@@ -16,6 +16,7 @@ from torch_geometric.sampler import (
 )
 
 from ..ops.inputs import as_global_ids, as_index
+from ..ops.rows import locate
 from .typed import check_times
 
 Loader = TypeVar("Loader", NodeLoader, LinkLoader)
@@ -150,8 +151,8 @@ class MetaSeeds(BaseSampler):
         if not getattr(self.sampler, "disjoint", False) and time is None:
             if isinstance(self.sampler, NeighborSampler):
                 index = index[_first_of_each(index.node).sort().values]
-            is_new = np.isin(extra.numpy(), index.node.numpy(), invert=True)
-            extra = extra[torch.from_numpy(is_new)]
+            rows, _ = locate(extra, index.node.long(), 0)
+            extra = extra.masked_select(rows < 0)
         # A loader takes `batch_size` from `input_id`, which therefore stays as it is.
         seeds = torch.cat([index.node, extra.to(index.node.dtype)])
         time = _join(index.time, time)

@@ -71,7 +71,8 @@ def _types(
     is_nested = True
     if record.pair is not None:  # PyG's (x, x[:batch_size]) has one type.
         source, target = record.pair[:: -1 if layer.flow == "target_to_source" else 1]
-        is_nested = torch.equal(source[: len(target)], target)
+        first = source[: len(target)]  # A view of it needs no wait for the device.
+        is_nested = first.is_set_to(target) or torch.equal(first, target)
     if others or not is_nested:
         raise ValueError(
             f"Cannot tell which nodes '{name or layer}' joins. Give this BLSConv its "
@@ -108,7 +109,9 @@ def _check_rows(calls: list[Call], labels: Labels) -> None:
             continue
         most, given = max(sizes), labels.train.num_nodes
         if labels.ends is not None:
-            check_range("label_index", labels.ends[end], most)
+            low, high = labels.node_ranges[end]
+            if low < 0 or high >= most:
+                check_range("label_index", labels.ends[end], most)
         elif most > given or (most < given and not labels.is_batch):
             raise ValueError(
                 f"'y' has {given} labels, but '{sizes[most]}' ran on {most} nodes. For "

@@ -1,5 +1,7 @@
 """What the reweighter refuses: logits that it cannot weight, or match to the head."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,11 @@ from .nodes import Nodes
 from .ranks import Ranks
 
 _MANY = 32  # rows, of which true logits would hardly all lie between 0 and 1
+DO_NOT_CUT = (
+    "The meta set follows a batch's seeds, so cut nothing to [:batch_size]. Pass the "
+    "model's whole output, all of 'y' and 'n_id', and 'batch_size'. A model that cuts "
+    "its own rows must keep the first batch.num_sampled_nodes[0]."
+)
 
 
 def check_shapes(logits: Tensor, labels: Labels, meta: Nodes | None) -> None:
@@ -22,6 +29,8 @@ def check_shapes(logits: Tensor, labels: Labels, meta: Nodes | None) -> None:
         )
     check_logits(logits, labels.train)
     if meta is not None:
+        if labels.is_batch and len(logits) < meta.num_rows:
+            raise ValueError(f"'logits' has only {len(logits)} rows. {DO_NOT_CUT}")
         check_logits(logits, meta)
         if not (meta.has_benign and meta.num_classes > 1):
             raise ValueError("The meta set needs labelled nodes of both classes")
@@ -36,7 +45,9 @@ def head_rows(
         return own if size in (len(logits), labels.train.num_nodes) else None
     nodes = labels.ends[0, : len(logits)]
     if size not in (len(logits), labels.train.num_nodes):  # Rows were picked after it.
-        return nodes if bool((nodes < size).all()) else None
+        return (
+            nodes if labels.node_ranges[0][1] < size or (nodes < size).all() else None
+        )
     # With as many rows as nodes, they may have been picked before or after the head.
     is_whole = any(len(side) == size for call in calls for _, side in call.sides())
     return None if is_whole and not torch.equal(nodes, own) else own
@@ -57,6 +68,11 @@ def check_head(last: HeadPass | None, rows: Tensor | None) -> None:
         )
 
 
+def need_a_look(low: float, high: float) -> bool:
+    """Whether logits within these bounds could fail :func:`check_values`."""
+    return not -math.inf < low <= high < math.inf or 0 <= low <= high <= 1
+
+
 def check_values(
     logits: Tensor,
     ids: Tensor,
@@ -65,7 +81,7 @@ def check_values(
     rows: Tensor | None,
     ranks: Ranks,
 ) -> None:
-    """Checks the rows ``ids``. All ranks raise together, and wait for a GPU once."""
+    """Checks the rows ``ids``. All ranks raise together."""
     given = logits.index_select(0, ids)
     is_finite = given.sum(dim=0).isfinite().all()
     low, high = given.aminmax() if len(given) else given.new_tensor([-1, -1])

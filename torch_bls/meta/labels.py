@@ -6,7 +6,8 @@ from torch import Tensor
 
 from ..nn.node_types import as_key
 from ..ops.checks import check_index_type
-from .nodes import Nodes, labelled
+from ..ops.rows import Readback, moved
+from .nodes import Nodes, ask_bounds, ask_labelled
 
 NodeType = str | tuple[str, ...] | None
 
@@ -16,6 +17,7 @@ class Labels(NamedTuple):
     ends: Tensor | None  # [1 or 2, rows]: each row's nodes; None: row i is node i
     types: tuple[str, ...]  # of each end; empty text where the user has named none
     is_batch: bool  # whether later layers may see only the first nodes
+    node_ranges: list[list[float]]  # the lowest and the highest node of each end
 
     @staticmethod
     def read(
@@ -24,11 +26,16 @@ class Labels(NamedTuple):
         label_index: Tensor | None,
         node_type: NodeType,
         batch_size: int | None = None,
+        n_id: Tensor | None = None,
+        host: Readback | None = None,
     ) -> "Labels":
+        """This is where a step waits for the device, for all that ``host`` is asked."""
         if batch_size is not None and batch_size < 0:
             raise ValueError(f"'batch_size' must not be negative (got {batch_size})")
-        train = labelled("index", index, y, batch_size)
-        ends = None if label_index is None else _as_ends(label_index, y)
+        host = host or Readback()
+        ends = None if label_index is None else as_ends(label_index, y)
+        ranges = [] if ends is None else [ask_bounds(host, end) for end in ends]
+        train = ask_labelled(host, "index", index, y, batch_size, n_id)()
         count = 1 if ends is None else len(ends)
         if node_type is None or isinstance(node_type, str):
             types = [node_type or ""] * count
@@ -38,18 +45,21 @@ class Labels(NamedTuple):
             raise ValueError(
                 f"With the edge type {node_type}, 'label_index' must be [2, M]"
             )
-        return Labels(train, ends, tuple(map(as_key, types)), batch_size is not None)
+        keys, is_batch = tuple(map(as_key, types)), batch_size is not None
+        return Labels(train, ends, keys, is_batch, [answer() for answer in ranges])
 
     def at_nodes(self, weight: Tensor) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
         """For each labelled type: node ids, which may repeat, labels and weights."""
         rows, y = self.train.ids, self.train.y
-        ids = rows[None] if self.ends is None else self.ends.index_select(1, rows)
+        if self.ends is None:
+            return {self.types[0]: (rows, y, weight)}
+        ids = self.ends.index_select(1, rows)
         if len(ids) == 2 and self.types[0] == self.types[1]:
             return {self.types[0]: (ids.flatten(), y.repeat(2), weight.repeat(2) / 2)}
         return {t: (end, y, weight) for t, end in zip(self.types, ids, strict=True)}
 
 
-def _as_ends(label_index: Tensor, y: Tensor) -> Tensor:
+def as_ends(label_index: Tensor, y: Tensor) -> Tensor:
     check_index_type("label_index", label_index)
     if label_index.shape not in ((len(y),), (2, len(y))):
         raise ValueError(
@@ -59,4 +69,4 @@ def _as_ends(label_index: Tensor, y: Tensor) -> Tensor:
     if hasattr(label_index, "as_tensor"):  # an EdgeIndex
         label_index = label_index.as_tensor()
     ends = label_index if label_index.dim() == 2 else label_index[None]
-    return ends.to(y.device).long()
+    return moved(ends, y.device).long()

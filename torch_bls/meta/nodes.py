@@ -1,11 +1,13 @@
 """Sets of rows, given as masks or indices, with their labels."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..ops.inputs import as_global_ids, as_index, as_labels
+from ..ops.inputs import as_index, as_labels, check_set
+from ..ops.rows import Readback, labelled_rows, moved
 
 
 class Nodes(NamedTuple):
@@ -14,27 +16,50 @@ class Nodes(NamedTuple):
     ids: Tensor
     y: Tensor
     position: Tensor  # of each in the set as it was given
+    global_ids: Tensor  # by which the reweighter remembers them
     size: int  # of that set
     num_rows: int  # that a per-node tensor needs to cover them
     num_classes: int
     has_benign: bool
     num_nodes: int  # that `y` covered
+    num_unknown: int  # among those, in the set or not, that lie below the limit
+    id_range: tuple[int, int]  # the lowest and the highest global id
 
 
 def labelled(name: str, nodes: Tensor, y: Tensor, limit: int | None = None) -> Nodes:
     """The rows of a set, below ``limit``, that have a label."""
-    if not isinstance(nodes, Tensor):
-        raise TypeError(f"'{name}' must be a tensor (got {type(nodes).__name__})")
-    index = as_index(name, nodes.to(y.device), len(y), limit)
-    labels = as_labels(y.index_select(0, index))
-    position = (labels >= 0).nonzero().squeeze(1)
-    ids, labels = index.index_select(0, position), labels.index_select(0, position)
-    last, low, high = -1, -1, -1
-    if len(ids):
-        last, low, high = torch.stack([ids.max(), *labels.aminmax()]).tolist()
-    return Nodes(
-        ids, labels, position, len(index), last + 1, high + 1, low == 0, len(y)
+    return ask_labelled(Readback(), name, nodes, y, limit)()
+
+
+def ask_labelled(
+    host: Readback,
+    name: str,
+    nodes: Tensor,
+    y: Tensor,
+    limit: int | None = None,
+    global_ids: Tensor | None = None,
+) -> Callable[[], Nodes]:
+    """As :func:`labelled`, but it waits for the device only when it is called."""
+    check_set(name, nodes, len(y))
+    rows = moved(nodes if nodes.dtype == torch.bool else nodes.long(), y.device)
+    limit, labels = len(y) if limit is None else min(limit, len(y)), as_labels(y, False)
+    table, figures = labelled_rows(
+        labels.contiguous(), rows.contiguous(), limit, global_ids
     )
+    answer, fractions = host.ask(figures), None
+    if y.is_floating_point():
+        fractions = host.ask((y.frac().abs() > 0).sum().view(1))
+
+    def finish() -> Nodes:
+        count, size, strays, unknown, *bounds = map(int, answer())
+        (_, low, _, first_id), (last, high, _, last_id) = bounds[:4], bounds[4:]
+        if strays or (fractions and any(fractions())):  # These two name the fault.
+            as_labels(y.index_select(0, as_index(name, rows, len(y), limit)))
+        columns = (table if table.size(1) == count else table[:, :count]).unbind()
+        sizes = size, last + 1, high + 1, low == 0, len(y), unknown
+        return Nodes._make((*columns, *sizes, (first_id, last_id)))
+
+    return finish
 
 
 def check_weights(name: str, weight: Tensor) -> Tensor:
@@ -43,21 +68,8 @@ def check_weights(name: str, weight: Tensor) -> Tensor:
     return weight
 
 
-def locate(meta: Tensor, n_id: Tensor, batch_size: int | None) -> Tensor:
-    """Where in a mini-batch each meta node first appears."""
-    meta = as_global_ids("meta", meta).to(n_id.device, n_id.dtype)
-    meta, inverse = meta.unique(return_inverse=True)
-    if len(meta) == 0:
-        return inverse
-    # They usually follow the seeds. A search in the meta set avoids sorting the batch.
-    for ids in (n_id[: (batch_size or 0) + len(meta)], n_id):
-        slot = torch.searchsorted(meta, ids).clamp_(max=len(meta) - 1)
-        found = (meta.index_select(0, slot) == ids).nonzero().squeeze(1)
-        first = torch.full_like(meta, len(n_id), dtype=torch.long)
-        first.scatter_reduce_(0, slot.index_select(0, found), found, "amin")
-        if int(first.max()) < len(n_id):
-            return first.index_select(0, inverse)
-    raise ValueError(
-        f"{int((first == len(n_id)).sum())} of the {len(meta)} meta nodes are not in "
-        "this batch. Pass the loader and the meta set to torch_bls.data.add_meta_seeds."
-    )
+def ask_bounds(host: Readback, values: Tensor) -> Callable[[], list[float]]:
+    """The lowest and the highest value; NaN if any is, and -1 if there is none."""
+    if values.numel() == 0:
+        return lambda: [-1, -1]
+    return host.ask(torch.stack(values.aminmax()))

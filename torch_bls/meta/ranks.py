@@ -47,4 +47,4 @@ class Ranks:
         return Ranks(len(values), values.device, self.count > 1).join(values)
 
     def own(self, joined: Tensor) -> Tensor:
-        return joined.split(self._rows)[self._rank]
+        return joined if self.count == 1 else joined.split(self._rows)[self._rank]

@@ -12,10 +12,11 @@ from ..nn.record import watch
 from ..nn.wrap import find_layers
 from .calls import take_calls
 from .head import Head
-from .labels import Labels, NodeType
+from .labels import NodeType
 from .losses import cross_entropy
 from .pseudo_loss import supervise
-from .weighing import RULES, Step, Weigher
+from .step import read_step
+from .weighing import RULES, Weigher
 
 STATE_VERSION = 1
 PerRow = Callable[[Tensor, Tensor], Tensor]
@@ -128,20 +129,25 @@ class MetaReweighter:
                 "MetaReweighter gives a training loss; it needs gradients"
             )
         out, y, index = map(self._head.select, (logits, y, index))
-        labels = Labels.read(y, index, label_index, self._head.node_type, batch_size)
-        calls, train = take_calls(self._model, labels), labels.train
+        given = as_logits(out.detach()), y, index, meta, n_id, batch_size, label_index
+        step = read_step(*given, weight, self._head.node_type, self._weigher.suspicion)
+        calls, train = take_calls(self._model, step.labels), step.labels.train
 
-        step = Step(as_logits(out.detach()), y, labels, calls, meta, n_id, batch_size)
-        theta, count = self._weigher(step, self.rule, self.lr, self.min_weight, weight)
-        self.weights = theta.new_zeros(train.size).index_copy_(0, train.position, theta)
+        theta, count = self._weigher(step, calls, self.rule, self.lr, self.min_weight)
+        self.weights = theta
+        if len(theta) < train.size:
+            self.weights = theta.new_zeros(train.size).index_put_(
+                (train.position,), theta
+            )
+        if count > 1:  # DistributedDataParallel takes the mean of the ranks.
+            theta = theta * count
 
-        theta = theta * count  # DistributedDataParallel takes the mean of the ranks.
         rows = out.index_select(0, train.ids)
         if self.loss_fn is None:
             losses = cross_entropy(as_logits(rows), train.y)
         else:
             losses = _one_for_each(self.loss_fn(rows, y[train.ids]), len(rows))
-        return (theta * losses).sum() + supervise(calls, labels, theta)  # Eq. 7
+        return (theta * losses).sum() + supervise(calls, step.labels, theta)  # Eq. 7
 
     def suspects(self) -> tuple[Tensor, Tensor]:
         """The benign-labelled training nodes, the likeliest missed frauds first.
@@ -168,13 +174,13 @@ class MetaReweighter:
         """
         if self._weigher.last is None:
             return {}
-        theta, y, meta_losses = self._weigher.last
+        theta, y, meta = self._weigher.last
         figures = {
             "fraud_weight": (theta * (y > 0)).sum(),
             "effective_share": 1 / (len(theta) * theta.square().sum()),
         }
-        if meta_losses is not None:
-            figures["meta_loss"] = meta_losses.mean()
+        if meta is not None:
+            figures["meta_loss"] = cross_entropy(*meta).mean()
         return figures
 
     def state_dict(self) -> dict[str, Any]:

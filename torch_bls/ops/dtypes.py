@@ -8,7 +8,7 @@ OptTensor = Tensor | None
 
 def wide(dtype: torch.dtype) -> torch.dtype:
     """Sums, distances and losses are computed in float32, or else in float64."""
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype == torch.float64 else torch.float32
 
 
 def widen(x: Tensor) -> Tensor:
