@@ -8,7 +8,7 @@ from torch_geometric.nn import conv as convs
 
 from torch_bls.nn.conv_call import argument_names
 from torch_bls.nn.fused.dispatch import FUSED
-from torch_bls.nn.inference import ONE_HOP
+from torch_bls.nn.graph_layer import ONE_HOP
 
 DOCS = Path(__file__).parent
 OUT = DOCS / "generated"

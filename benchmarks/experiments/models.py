@@ -10,7 +10,7 @@ from torch_geometric.nn import MLP
 
 from torch_bls import BLSConv, BLSNet
 from torch_bls.nn.bls_net import CONVS
-from torch_bls.nn.inference import hops_of
+from torch_bls.nn.graph_layer import hops_of
 
 
 class Features(MLP):

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from torch_bls import BLSConv, BLSNet
 from torch_bls.nn import GraphLayer, layerwise
-from torch_bls.nn.inference import ONE_HOP
+from torch_bls.nn.graph_layer import ONE_HOP
 
 PNA = ["mean", "max"], ["amplification"], torch.tensor([1, 4, 5])
 CONVS = [

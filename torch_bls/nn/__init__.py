@@ -2,7 +2,8 @@
 
 from .bls_conv import BLSConv
 from .bls_net import BLSNet
-from .inference import GraphLayer, layerwise
+from .graph_layer import GraphLayer
+from .inference import layerwise
 from .inspection import LayerSelection, SelectionReport, inspect_selection
 from .pseudo_classifier import PseudoClassifier
 from .wrap import unwrap_convs, wrap_convs

@@ -10,7 +10,8 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from ..ops.cache import derive
 from .bls_conv import BLSConv
-from .inference import GraphLayer, hops_of, layerwise
+from .graph_layer import GraphLayer, hops_of
+from .inference import layerwise
 from .pseudo_classifier import PseudoClassifier
 from .record import watch
 

@@ -1,9 +1,8 @@
 """Scoring a whole graph one layer at a time, in bounded memory."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
@@ -11,46 +10,22 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..ops.cache import derive
-from ..ops.sample import EDGE, NODE, Subgraph, in_edges, sample_subgraph
-from .bls_conv import BLSConv
+from ..ops.sample import EDGE, NODE, Subgraph, even_runs, in_edges, sample_subgraph
+from .graph_layer import GraphLayer, Step, as_layer
+from .typed_inference import TypedScoring
 
-# By exact type: the convs whose output at a node follows from the edges into it.
-ONE_HOP = (
-    *(pyg.SAGEConv, pyg.GraphConv, pyg.GINConv, pyg.GINEConv, pyg.RGCNConv),
-    *(pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv, pyg.AGNNConv, pyg.GCNConv),
-    *(pyg.ResGatedGraphConv, pyg.EdgeConv, pyg.NNConv, pyg.GENConv, pyg.PNAConv),
-)
 _MAX_WIDE_CHUNKS = 32
-
-
-class GraphLayer(NamedTuple):
-    """A step of :func:`layerwise` that is more than one conv.
-
-    Attributes:
-        forward: Called as ``forward(x, edge_index, num_targets=n, **per_edge)`` on a
-            subgraph whose edges all end in its first ``n`` nodes. It returns at
-            least their rows.
-        hops: From how many hops away an edge can change a node's output.
-        edge_args: The names of the per-edge tensors that it takes.
-    """
-
-    forward: Callable[..., Tensor]
-    hops: int = 1
-    edge_args: Sequence[str] = ()
-
-
-Step = Module | GraphLayer | Callable[[Tensor], Tensor]
 
 
 @torch.no_grad()
 def layerwise(
     steps: Sequence[Step],
-    x: Tensor,
-    edge_index: Tensor,
-    per_edge: Mapping[str, Tensor] | None = None,
+    x: Tensor | Mapping[str, Tensor],
+    edge_index: Any,
+    per_edge: Mapping[str, Any] | None = None,
     device: torch.device | str | None = None,
     chunk_size: int = 2**17,
-) -> Tensor:
+) -> Any:
     """What the steps give on the whole graph, computed a chunk of nodes at a time.
 
     Each conv sees every neighbour, so the result is that of a full batch. Beside
@@ -59,6 +34,12 @@ def layerwise(
 
     A layer that reaches two hops, as ``GCNConv`` does through its degrees, gets no
     more than about 32 chunks, or the whole graph if one would need a quarter of it.
+
+    For a heterogeneous graph, ``x``, ``edge_index``, each value of ``per_edge`` and
+    the result are dictionaries by type. A step may then be any module with convs that
+    takes the first two, such as a ``HeteroConv`` or a whole ``to_hetero`` model, and
+    each of its convs runs in chunks. A dictionary of functions has one for each node
+    type, and any other function applies to every type.
 
     Args:
         steps: The model in order: convs, wrapped or not, and functions of each
@@ -75,10 +56,14 @@ def layerwise(
         >>> layerwise([conv, torch.relu, head], data.x, data.edge_index).size(1)
         2
     """
-    per_edge, device = per_edge or {}, device or x.device
     if chunk_size < 1:
         raise ValueError(f"'chunk_size' must be at least 1 (got {chunk_size})")
-    stages = _stages(steps)
+    per_edge = per_edge or {}
+    if isinstance(x, Mapping):
+        with evaluating(steps):
+            scoring = TypedScoring(layerwise, device, chunk_size)
+            return scoring.run(steps, x, edge_index, per_edge)
+    stages, device = _stages(steps), device or x.device
     for name, value in per_edge.items():
         if not any(name in layer.edge_args for layer, _ in stages):
             raise ValueError(f"None of the steps takes '{name}'")
@@ -124,20 +109,10 @@ def _run(
     )
 
 
-def hops_of(conv: Module) -> int:
-    inner = conv.conv if isinstance(conv, BLSConv) else conv
-    if type(inner) not in ONE_HOP or inner.flow != "source_to_target":
-        raise TypeError(
-            f"It is not known how far {inner} reaches. Pass it as "
-            "GraphLayer(forward, hops), from torch_bls.nn."
-        )
-    # GCN divides by each neighbour's degree, which depends on that one's selection.
-    return 2 if isinstance(inner, pyg.GCNConv) and inner.normalize else 1
-
-
 @contextlib.contextmanager
 def evaluating(steps: Sequence[Step]) -> Iterator[None]:
-    owners = [s.forward if isinstance(s, GraphLayer) else s for s in steps]
+    owners: list[Any] = [s.forward if isinstance(s, GraphLayer) else s for s in steps]
+    owners += [f for s in steps if isinstance(s, Mapping) for f in s.values()]
     modules = [m for s in owners if isinstance(s, Module) for m in s.modules()]
     modes = [(module, module.training) for module in modules]
     try:
@@ -149,19 +124,12 @@ def evaluating(steps: Sequence[Step]) -> Iterator[None]:
             module.training = training
 
 
-def _as_layer(conv: pyg.MessagePassing) -> GraphLayer:
-    hops = hops_of(conv)
-    if not isinstance(conv, BLSConv):  # Wrapped, it is the same but fused.
-        conv = BLSConv(conv, rho=1)
-    return GraphLayer(conv, hops, [n for n in conv._edge_args if n in conv._names])
-
-
-def _stages(steps: Sequence[Step]) -> list[tuple[GraphLayer, list[Callable]]]:
+def _stages(steps: Sequence[Any]) -> list[tuple[GraphLayer, list[Callable]]]:
     """Each graph layer, with the steps that can follow it within a chunk."""
     stages: list[tuple[GraphLayer, list[Callable]]] = []
     for step in steps:
         if isinstance(step, pyg.MessagePassing):
-            step = _as_layer(step)
+            step = as_layer(step)
         if isinstance(step, GraphLayer):
             stages.append((step, []))
         elif stages:
@@ -186,10 +154,7 @@ def _chunks(
         (edge_index,),
         lambda: in_edges(edge_index, num_nodes, num_nodes),
     )
-    ptr = rows.ptr
-    work = ptr[:-1] + torch.arange(num_nodes, dtype=ptr.dtype)
-    starts = torch.searchsorted(work, torch.arange(0, total, size, dtype=ptr.dtype))
-    for begin, end in itertools.pairwise(sorted({*starts.tolist(), num_nodes})):
+    for begin, end in even_runs([rows], num_nodes, size):
         seeds = {NODE: torch.arange(begin, end)}
         part = sample_subgraph({EDGE: rows}, {EDGE: [-1] * hops}, seeds)
         if hops > 1 and 4 * len(part.edge[EDGE]) > total:  # Chunks would save little.

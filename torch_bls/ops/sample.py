@@ -4,6 +4,7 @@ One kernel serves graphs with or without types and times. A homogeneous graph ha
 the one node type ``NODE`` and the one edge type ``EDGE``.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -62,6 +63,15 @@ def in_edges(
         arrival = source_time.index_select(0, source)
         time = arrival if time is None else arrival.maximum(time)
     return InEdges(*sort_in_edges(source, target, time, num_targets))
+
+
+def even_runs(
+    relations: Sequence[InEdges], num_targets: int, size: int
+) -> list[tuple[int, int]]:
+    """Splits the targets into runs of about ``size`` nodes and in-edges together."""
+    work = sum((rows.ptr for rows in relations), torch.arange(num_targets + 1))
+    starts = torch.searchsorted(work[:-1], torch.arange(0, int(work[-1]), size))
+    return list(itertools.pairwise(sorted({*starts.tolist(), num_targets}))) or [(0, 0)]
 
 
 def sample_subgraph(
