@@ -9,7 +9,7 @@ import json
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from unittest import mock
 
@@ -23,20 +23,22 @@ from torch_bls.detector.model.calibration import Blend
 
 from .graphs import FILES, load, seeds_of
 from .tables import print_columns, print_row
-from .xgb_graph import fit_xgb_graph, neighbor_features
+from .xgb_graph import fit_xgb_graph, label_features, neighbor_features
 
 Scores = Iterator[tuple[str, Tensor]]
 
 BASELINE, DETECTOR = "XGB-Graph", "BLSDetector"
+WITH_LABELS = "XGB-Graph with label features"
 ROWS = [
     BASELINE,
+    WITH_LABELS,
     DETECTOR,
     "without its network",
     "without its trees",
     "without BLS",
     "without rates of equal values",
-    "hearing training labels only",
-    "hearing no labels",
+    "given training labels only",
+    "given no labels",
 ]
 
 
@@ -44,6 +46,14 @@ def xgb_graph(data: Data, seed: int) -> Scores:
     x = neighbor_features(data)
     trees = fit_xgb_graph(x, data, seed)
     yield BASELINE, torch.from_numpy(trees.predict_proba(x.numpy())[:, 1])
+
+
+def xgb_labels(data: Data, seed: int) -> Scores:
+    """Like the detector, it trains on training labels and scores with all known."""
+    x = neighbor_features(data)
+    fitted, scored = (torch.cat([x, part], dim=1) for part in label_features(data))
+    trees = fit_xgb_graph(fitted, data, seed)
+    yield WITH_LABELS, torch.from_numpy(trees.predict_proba(scored.numpy())[:, 1])
 
 
 def one_part(detector: BLSDetector, data: Data, part: int) -> Tensor:
@@ -56,9 +66,9 @@ def default(data: Data, seed: int) -> Scores:
     yield DETECTOR, detector.predict_proba(data)
     yield "without its trees", one_part(detector, data, 0)
     unlabelled = Data(data.x, data.edge_index, edge_type=data.edge_type)
-    yield "hearing no labels", detector.predict_proba(unlabelled)
+    yield "given no labels", detector.predict_proba(unlabelled)
     unlabelled.y = data.y.where(data.train_mask, -1)
-    yield "hearing training labels only", detector.predict_proba(unlabelled)
+    yield "given training labels only", detector.predict_proba(unlabelled)
 
 
 def no_bls(data: Data, seed: int) -> Scores:
@@ -77,7 +87,7 @@ def no_values(data: Data, seed: int) -> Scores:
 
 
 FITS: dict[str, Callable[[Data, int], Scores]] = {
-    fit.__name__: fit for fit in (xgb_graph, default, no_bls, no_values)
+    fit.__name__: fit for fit in (xgb_graph, xgb_labels, default, no_bls, no_values)
 }
 
 
@@ -107,24 +117,42 @@ def measure(graph: str, hidden: float, seed: int, fit: str) -> dict[str, dict]:
     return rows
 
 
-def print_tables(records: list[dict], graphs: list[str], shares: list[float]) -> None:
+def resume(
+    path: Path, runs: Iterable[tuple], measure: Callable[..., dict]
+) -> dict[tuple, dict]:
+    """The results in a file, after measuring and appending the runs that it lacks."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    records = map(json.loads, path.read_text().splitlines())
+    results = {tuple(record["run"]): record["rows"] for record in records}
+    for run in runs:
+        if run not in results:
+            results[run] = measure(*run)
+            with path.open("a") as file:
+                print(json.dumps({"run": run, "rows": results[run]}), file=file)
+    return results
+
+
+def cell(runs: list[float]) -> str:
+    spread = f" ± {statistics.stdev(runs):.1f}" if len(runs) > 1 else ""
+    return f"{statistics.mean(runs):.1f}{spread}" if runs else ""
+
+
+def print_tables(
+    results: dict[tuple, dict], graphs: list[str], shares: list[float]
+) -> None:
     values = defaultdict(list)
-    for record in records:
-        graph, hidden, _, _ = record["run"]
-        for row, found in record["rows"].items():
+    for (graph, hidden, _, _), rows in results.items():
+        for row, found in rows.items():
             for metric, value in found.items():
                 values[hidden, metric, row, graph].append(100 * value)
-
-    def cell(runs: list[float]) -> str:
-        spread = f" ± {statistics.stdev(runs):.1f}" if len(runs) > 1 else ""
-        return f"{statistics.mean(runs):.1f}{spread}" if runs else ""
 
     for hidden, metric in itertools.product(
         shares, ("AP", "AUC", "G-Mean", "calibration error")
     ):
         print(f"\nTest {metric} at {hidden:.0%} hidden fraud\n")
         print_columns("", *graphs, "mean")
-        for row in ROWS if metric == "AP" else (BASELINE, DETECTOR):
+        for row in ROWS if metric == "AP" else (BASELINE, WITH_LABELS, DETECTOR):
             runs = [values[hidden, metric, row, graph] for graph in graphs]
             mean = [statistics.mean(map(statistics.mean, runs))] if all(runs) else []
             if any(runs):
@@ -139,17 +167,12 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results/detector.jsonl"))
     args = parser.parse_args()
 
-    args.results.parent.mkdir(parents=True, exist_ok=True)
-    args.results.touch()
-    records = [json.loads(line) for line in args.results.read_text().splitlines()]
-    splits = [(graph, seed) for graph in args.graphs for seed in seeds_of(graph)]
-    for (graph, seed), hidden, fit in itertools.product(splits, args.hidden, args.fits):
-        run = [graph, hidden, seed, fit]
-        if all(record["run"] != run for record in records):
-            records.append({"run": run, "rows": measure(graph, hidden, seed, fit)})
-            with args.results.open("a") as file:
-                print(json.dumps(records[-1]), file=file)
-    print_tables(records, args.graphs, args.hidden)
+    runs = (
+        (graph, hidden, seed, fit)
+        for hidden, graph in itertools.product(args.hidden, args.graphs)
+        for seed, fit in itertools.product(seeds_of(graph), args.fits)
+    )
+    print_tables(resume(args.results, runs, measure), args.graphs, args.hidden)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ from torch_geometric.data import Data
 from torch_geometric.utils import spmm, to_torch_csr_tensor
 from xgboost import XGBClassifier
 
+from torch_bls.detector.features.featurizer import Featurizer
+
 
 def neighbor_features(data: Data) -> Tensor:
     """``x``, and its means at one and two hops in each relation."""
@@ -18,6 +20,12 @@ def neighbor_features(data: Data) -> Tensor:
         columns.append(spmm(adjacency, data.x, "mean"))
         columns.append(spmm(adjacency, columns[-1], "mean"))
     return torch.cat(columns, 1)
+
+
+def label_features(data: Data) -> tuple[Tensor, Tensor]:
+    """The detector's own: from the training labels, and from all known labels."""
+    featurizer, inputs = Featurizer.fit(data, data.y.where(data.train_mask, -1), [])
+    return inputs.labels, featurizer.label_features(data, data.y, inputs.relations)
 
 
 def fit_xgb_graph(x: Tensor, data: Data, seed: int) -> XGBClassifier:

@@ -1,11 +1,14 @@
 import json
 import os
+import re
 
+import lightgbm
 import numpy as np
 import pytest
 import torch
 
 from torch_bls import BLSDetector
+from torch_bls.detector.model.tree_text import checked_text
 
 
 @pytest.fixture
@@ -40,11 +43,80 @@ def test_loading_runs_no_code(saved, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def as_bytes(text):
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def header(**changes):
+    def change(stored):
+        old = json.loads(stored.tobytes())
+        new = {k: old[k] | v if isinstance(v, dict) else v for k, v in changes.items()}
+        return as_bytes(json.dumps(old | new))
+
+    return "header", change
+
+
+def trees(pattern, replacement):
+    return "trees", lambda stored: as_bytes(
+        re.sub(pattern, replacement, stored.tobytes().decode(), count=1, flags=re.S)
+    )
+
+
 def test_another_version(saved):
-    header = json.loads(np.load(saved)["header"].tobytes()) | {"version": 2}
-    rewrite(saved, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
-    with pytest.raises(ValueError, match=r"version 2, but .* version 1"):
+    rewrite(saved, header=header(version=3)[1](np.load(saved)["header"]))
+    with pytest.raises(ValueError, match=r"version 3, but .* versions 1 to 2"):
         BLSDetector.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("entry", "change"),
+    [
+        trees(r"Tree=3.*", ""),
+        trees(r"Tree=3.*?Tree=4", "Tree=4"),
+        trees(r"split_feature=\d+", "split_feature=99999"),
+        trees(r"split_feature=\d+", "split_feature=-1"),
+        trees(r"left_child=\S+", "left_child=0"),
+        trees(r"right_child=\S+", "right_child=-999"),
+        trees(r"leaf_value=\S+", "leaf_value=nan"),
+        trees(r"threshold=\S+ ", "threshold="),
+        trees(r"decision_type=\d+", "decision_type=1"),
+        trees(r"num_leaves=\d+", "num_leaves=2000000000"),
+        trees(r"max_feature_idx=", "max_feature_idx=1"),
+        ("network/head.weight", lambda a: a * np.nan),
+        ("network/own.weight", lambda a: a[:, 1:]),
+        ("network/own.bias", lambda a: a.astype(np.int32)),
+        ("network/scale", lambda a: a * 0),
+        ("features/knots", lambda a: a[:, :-1]),
+        ("features/knots", lambda a: a[:, ::-1]),
+        ("features/flagged", lambda a: a + 99),
+        ("structure/categorical", lambda a: a[1:]),
+        header(settings={"depth": 3}),
+        header(settings={"rho": 7}),
+        header(layout={"group_of": [0, 5]}),
+        header(layout={"timed": True}),
+        header(weights=[1.0]),
+        header(bias=float("nan")),
+        header(threshold="high"),
+        header(repeating=[77]),
+        header(ratios=[[0, 1]]),
+        header(format="other"),
+    ],
+)
+def test_valid_checksums_and_bad_contents(saved, entry, change):
+    rewrite(saved, **{entry: change(np.load(saved)[entry])})
+    with pytest.raises(ValueError, match=f"{saved} is damaged"):
+        BLSDetector.load(saved)
+
+
+@pytest.mark.parametrize("least", [5, 5000])  # The second allows no split.
+def test_checked_trees_predict_as_lightgbm_does(least):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 4))
+    y, x[rng.random(x.shape) < 0.1] = x[:, 0] > x[:, 1], np.nan
+    settings = {"objective": "binary", "verbosity": -1, "min_data_in_leaf": least}
+    grown = lightgbm.train(settings, lightgbm.Dataset(x, y), 9)
+    checked = lightgbm.Booster(model_str=checked_text(grown.model_to_string(), 4))
+    assert np.array_equal(checked.predict(x), grown.predict(x))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
+import csv
 import errno
 import html
+import io
+import os
 import re
 import shutil
 import zipfile
@@ -11,6 +14,8 @@ from helpers import run_page, run_python
 from torch_bls import BLSDetector
 from torch_bls.detector import read_tables
 from torch_bls.detector.cli import main
+from torch_bls.detector.report.outputs import write_csv
+from torch_bls.detector.report.staging import replacing
 
 FILES = ["model.npz", "report.html", "scores.csv", "suspects.csv"]
 TAG = "<script>{{ 7 * 7 }}</script>"
@@ -91,6 +96,116 @@ def test_text_stays_text(folder):
     assert set(ids.str.slice(0, 2)) == {"'=", "00", "01", "02", "03"}
 
 
+def test_ids_stay_text_and_distinct_under_any_separator(tmp_path):
+    ids = [
+        "=1",
+        "'=1",
+        "''=1",
+        "a;=1",
+        "a;'=1",
+        "a,@b",
+        "a\t+b",
+        "a|-b",
+        "a =1",
+        "a\n=1",
+    ]
+    ids += ["-5", "'-5", "'a", 'a;"=1', " =1"]
+    write_csv(pl.DataFrame({"id": ids, "score": 0.5}), tmp_path / "s.csv")
+    assert read(tmp_path / "s.csv")["id"].n_unique() == len(ids)
+    assert {"-5", "'a", "a =1"} <= set(read(tmp_path / "s.csv")["id"])
+    for separator in ",;\t| ":
+        text = io.StringIO((tmp_path / "s.csv").read_text())
+        cells = [cell for row in csv.reader(text, delimiter=separator) for cell in row]
+        assert not [c for c in cells if re.match(r"\s*([=+@]|-\D)", c)]
+
+
+def test_shuffled_rows_give_the_same_files(folder, tmp_path):
+    for name in ("nodes.csv", "edges.csv"):
+        table = pl.read_csv(folder / name, infer_schema=False)
+        table.sample(fraction=1, shuffle=True, seed=0).write_csv(tmp_path / name)
+    assert run("fit", *inputs(tmp_path), "--link", "device", "--out", tmp_path) == 0
+    for name in ("scores.csv", "suspects.csv"):
+        assert (tmp_path / name).read_text() == (folder / "out" / name).read_text()
+
+
+def test_joins_own_labels_and_unused_columns(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    number = pl.int_range(400, eager=True)
+    verdict = (number % 4 == 0).cast(int).replace({1: -1, 0: 1})
+    memo = "a few words on order " + number.cast(str)
+    pl.DataFrame(
+        {"no": number, "verdict": verdict.clone().scatter(range(40), 2), "memo": memo}
+    ).write_csv("o.csv")
+    lines = pl.DataFrame(
+        {"order": number, "price": (verdict == -1).cast(int) * 50 + number % 7}
+    )
+    lines.write_csv("a.csv")
+    lines.with_columns(price=3).write_parquet("b.parquet")
+    tables = ["--nodes", "o.csv", "--join", "a.csv", "b.parquet", "order=no"]
+    labels = ["--label", "verdict", "--fraud", "-1", "--benign", "1", "--unknown", "2"]
+    assert run("fit", *tables, *labels, "--out", "m") == 0
+    said = capsys.readouterr().out
+    assert "Detector: held-out AP 1.000" in said
+    for text in (said, html.unescape((tmp_path / "m/report.html").read_text())):
+        assert "o.csv, column 'memo': free text is not read" in text
+    assert run("score", "m", *tables, "--out", "s.csv") == 0
+    alerts = read("s.csv").filter(alert=1)["id"].cast(int)
+    assert sorted(alerts) == list(range(1, 41, 4))  # Rows count from 1.
+    assert run("score", "m", "--nodes", "o.csv", "--out", "s.csv") == 1
+    assert "order=no" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("step", range(5))
+def test_the_files_are_replaced_as_one(tmp_path, monkeypatch, step, is_killed):
+    names, out, replace, calls = "abc", tmp_path / "out", os.replace, []
+
+    def write(folder, text):
+        with replacing(folder, names) as paths:
+            for path in paths:
+                path.write_text(text)
+
+    def stop(*args):
+        calls.append(args)
+        if len(calls) == step + 1:
+            shutil.copytree(out, tmp_path / "killed")  # what a kill would leave
+            raise KeyboardInterrupt
+        replace(*args)
+
+    write(out, "old")
+    monkeypatch.setattr(os, "replace", stop)
+    with pytest.raises(KeyboardInterrupt):
+        write(out, "new")
+    if is_killed:
+        out = tmp_path / "killed"
+        assert {p.read_text() for p in out.glob("?")} == {(out / "a").read_text()}
+        with pytest.raises(ZeroDivisionError), replacing(out, names):
+            raise ZeroDivisionError
+    expected = dict.fromkeys(names, "old" if step < 3 else "new")
+    assert {path.name: path.read_text() for path in out.iterdir()} == expected
+
+
+def test_two_fits_do_not_share_a_folder(folder, tmp_path, capsys):
+    with replacing(tmp_path, ["a"]) as [path]:
+        assert run("fit", *inputs(folder), "--out", tmp_path) == 1
+        path.touch()
+    assert "Another fit is writing" in capsys.readouterr().err
+
+
+def test_ctrl_c_during_the_imports():
+    script = """
+import signal, sys, torch_bls_command
+class Interrupt:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            signal.raise_signal(signal.SIGINT)
+sys.meta_path.insert(0, Interrupt())
+torch_bls_command.main()
+"""
+    result = run_python("-c", script)
+    assert (result.returncode, result.stdout) == (130, "torch-bls: interrupted\n")
+
+
 def test_the_report(folder):
     page = (folder / "out/report.html").read_text()
     assert (page.count("<svg"), page.count("<details")) == (2, 20)
@@ -151,7 +266,14 @@ def test_a_mistake_gets_one_line(folder, monkeypatch, capsys, args, message):
 
 
 @pytest.mark.parametrize(
-    "args", ["", "fit --out o", "fit --nodes n --out o", "fit amazon --link a --out o"]
+    "args",
+    [
+        "",
+        "fit --out o",
+        "fit --nodes n --join a --out o",
+        "score m --out o",
+        "fit amazon --link a --out o",
+    ],
 )
 def test_wrong_arguments(args):
     with pytest.raises(SystemExit, match="2"):
@@ -183,6 +305,8 @@ import sys
 sys.modules["lightgbm"] = sys.modules["polars"] = None
 from torch_bls import *
 from torch_bls.detector.cli import main
+from torch_bls.detector.report.outputs import write_csv
+from torch_bls.detector.report.staging import replacing
 print(main(["demo"]))
 from torch_bls import BLSDetector
 """

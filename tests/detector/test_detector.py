@@ -1,7 +1,9 @@
 import copy
 import doctest
 import math
+from types import SimpleNamespace
 
+import lightgbm
 import polars as pl
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
 
 from torch_bls import BLSDetector
+from torch_bls.detector.model import trees
 from torch_bls.detector.model.training import batch_plan
 from torch_bls.metrics import auc, average_precision
 
@@ -24,8 +27,8 @@ def changed(data, **attributes):
 
 def test_beats_trees_without_the_graph(detector, graph):
     train, test = graph.train_mask, graph.test_mask
-    trees = HistGradientBoostingClassifier(max_iter=30, max_depth=3)
-    plain = trees.fit(graph.x[train], graph.y[train]).predict_proba(graph.x[test])[:, 1]
+    peer = HistGradientBoostingClassifier(max_iter=30, max_depth=3)
+    plain = peer.fit(graph.x[train], graph.y[train]).predict_proba(graph.x[test])[:, 1]
     ours = average_precision(graph.y[test], detector.predict_proba(graph)[test])
     assert ours > average_precision(graph.y[test], plain) + 0.1
 
@@ -59,9 +62,11 @@ def test_scores_a_lone_node_with_odd_features(detector):
 def test_test_labels_change_no_score(detector, graph, change):
     other = changed(graph, y=change(graph.y).where(graph.test_mask, graph.y))
     state = torch.get_rng_state()
+    others = torch.cuda.get_rng_state_all()
     score = BLSDetector().fit(other).predict_proba(other)
     assert torch.equal(score, detector.predict_proba(graph))
     assert torch.equal(state, torch.get_rng_state())
+    assert all(map(torch.equal, others, torch.cuda.get_rng_state_all()))
 
 
 @pytest.mark.parametrize("mask", ["train_mask", "val_mask"])
@@ -79,7 +84,57 @@ def test_the_order_of_nodes_does_not_matter(detector, graph):
     keyed = changed(graph, key=torch.arange(graph.num_nodes))
     order = torch.randperm(graph.num_nodes)
     shuffled = detector.predict_proba(keyed.subgraph(order))
-    assert (shuffled - detector.predict_proba(graph)[order]).abs().mean() < 1e-4
+    assert torch.equal(shuffled, detector.predict_proba(graph)[order])
+    moved, usual = (
+        detector.explain(5, keyed.subgraph(order)),
+        detector.explain(order[5]),
+    )
+    assert order[moved["neighbor"].to_list()].tolist() == usual["neighbor"].to_list()
+    assert torch.equal(
+        order[detector.alerts(keyed.subgraph(order))[0]], detector.alerts()[0]
+    )
+
+
+def test_only_frauds_are_labelled(graph):
+    found = (graph.y == 1) & (torch.rand(graph.num_nodes) < 0.6)
+    data = Data(graph.x, graph.edge_index, y=found.long() * 2 - 1)
+    nodes, _ = BLSDetector().fit(data).alerts(budget=40)
+    assert not found[nodes].any()
+    assert graph.y[nodes].float().mean() > 0.5  # Chance is 0.07.
+
+
+def test_a_large_class_is_sampled_and_stays_calibrated(make_graph, monkeypatch):
+    monkeypatch.setattr("torch_bls.detector.model.model.MAX_TRAIN", 150)
+    monkeypatch.setattr("torch_bls.detector.model.model._MAX_VAL", 40)
+    data = make_graph()
+    score = BLSDetector().fit(data).predict_proba()[data.test_mask]
+    assert abs(score.mean() - data.y[data.test_mask].float().mean()) < 0.04
+
+
+def test_no_other_device_is_seeded(graph, monkeypatch):
+    seeded = []
+    for module, name in ((torch.cuda, "manual_seed_all"), (torch.mps, "manual_seed")):
+        monkeypatch.setattr(module, name, seeded.append)
+    BLSDetector(device="cpu").fit(graph)
+    assert not seeded
+
+
+def test_lightgbm_starts_no_thread_on_macos(detector, graph, monkeypatch):
+    threads = []
+
+    def spy(owner, name, read):
+        real = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *a, **k: threads.append(read(a, k)) or real(*a, **k)
+        )
+
+    spy(lightgbm, "train", lambda args, _: args[0]["num_threads"])
+    spy(lightgbm.Booster, "predict", lambda _, options: options["num_threads"])
+    monkeypatch.setattr(trees, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    part = graph.x, graph.y
+    trees.tree_logits(trees.boost(part, part, seed=0), graph.x)
+    assert threads == [1, 1]
 
 
 def test_later_labels_reach_no_earlier_score(graph):
@@ -143,7 +198,7 @@ def test_explain(detector, graph):
 
 @pytest.mark.parametrize("missing", ["x", "edges"])
 def test_fits_without_features_or_edges(graph, missing, device):
-    data = Data(graph.x, graph.edge_index[:, :0], y=graph.y, test_mask=graph.test_mask)
+    data = Data(graph.x, y=graph.y, test_mask=graph.test_mask)
     if missing == "x":
         data = changed(
             data, x=None, edge_index=graph.edge_index, num_nodes=len(graph.y)

@@ -8,10 +8,12 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from torch_bls.detector.features.encoder import Encoder, piecewise_linear
-from torch_bls.detector.features.label_features import Evidence
+from torch_bls.detector.features.inputs import Context
+from torch_bls.detector.features.label_features import LabelFeatures
 from torch_bls.detector.features.labels import hold_out, training_split
 from torch_bls.detector.features.relations import Layout, neighbor_mean
 from torch_bls.detector.model.calibration import Blend
+from torch_bls.detector.model.ratios import useful_ratios
 from torch_bls.detector.report.leaks import single_column_aucs
 
 
@@ -37,56 +39,57 @@ def test_piecewise_linear():
     assert filled.tolist() == [[1, 0.5, 0, 0, 1, 1, 1, 1]]
 
 
-def dense(channel, size):
-    return neighbor_mean(channel, torch.eye(size)) > 0
+def dense(relation, size):
+    return neighbor_mean(relation, torch.eye(size)) > 0
 
 
-def test_channels_merge_directions_repeats_and_rare_relations():
+def test_relations_merge_directions_repeats_and_rare_relations():
     edge_type = torch.repeat_interleave(torch.tensor([3, 50, 4, 60, 70, 80, 5]))
     edges = torch.randint(30, (2, len(edge_type)))
     data = Data(edge_index=edges, edge_type=edge_type, num_nodes=30)
     layout = Layout.fit(data)
     assert layout.names == ["1", "3", "4", "5", "other relations", "incoming"]
     groups = [[1], [3], [4], [5], [0, 2, 6], list(range(7))]
-    for name, group, channel in zip(
-        layout.names, groups, layout.channels(data), strict=True
+    for name, group, relation in zip(
+        layout.names, groups, layout.relations(data), strict=True
     ):
         expected = torch.zeros(30, 30, dtype=torch.bool)
         for (source, target), kind in zip(edges.t(), edge_type, strict=True):
             if kind in group and source != target:
                 expected[target, source] = True
         expected = expected if name == "incoming" else expected | expected.t()
-        assert torch.equal(dense(channel, 30), expected)
+        assert torch.equal(dense(relation, 30), expected)
 
 
+@pytest.mark.parametrize("most", [500, 2**25])
 @pytest.mark.parametrize("timed", [False, True])
-def test_evidence_equals_dense_sums(timed):
+def test_label_features_equal_dense_sums(timed, most, monkeypatch):
+    monkeypatch.setattr("torch_bls.detector.features.label_features._MAX_COUNTS", most)
     size, rate = 80, 0.3
     data = Data(edge_index=torch.randint(size, (2, 300)), num_nodes=size)
-    channel = Layout.fit(data).channels(data)[0]
+    relation = Layout.fit(data).relations(data)[0]
     y, time = torch.randint(-1, 2, (size,)), torch.randint(40, (size,)).double()
-    evidence = Evidence(y, rate, torch.arange(size), time if timed else None)
-    fold = evidence.fold
-    hears = (fold[:, None] > fold if timed else fold[:, None] != fold) & (y >= 0)
-    assert not timed or (time[:, None] > time)[hears].all()
+    labels = LabelFeatures(y, rate, torch.arange(size), time if timed else None)
+    fold = labels.fold
+    reads = (fold[:, None] > fold if timed else fold[:, None] != fold) & (y >= 0)
+    assert not timed or (time[:, None] > time)[reads].all()
 
     def excess(reach, prior):
-        return (reach * hears) @ (y - rate) / ((reach * hears).sum(dim=1) + prior)
+        return (reach * reads) @ (y - rate) / ((reach * reads).sum(dim=1) + prior)
 
-    one = dense(channel, size).float()
+    one = dense(relation, size).float()
     two = one @ (one / one.sum(dim=1, keepdim=True).clamp(min=1))
-    near, _, far = evidence.of_neighbors(channel)
+    labels.of_neighbors([relation], out := torch.empty(size, 3))
+    near, _, far = out.t()
     assert_close((near, far), (excess(one, 1), excess(two, 1)))
     value = torch.randint(5, (size,)).double()
     column = value.masked_fill(value == 0, math.nan)
-    assert_close(
-        evidence.of_equals(column), excess((value[:, None] == value).float(), 5)
-    )
+    assert_close(labels.of_equals(column), excess((value[:, None] == value).float(), 5))
 
 
 @pytest.mark.parametrize("stride", [1, 16, 2**20])
 def test_folds_are_even_whatever_the_numbering(stride):
-    fold = Evidence(torch.zeros(3200), 0, stride * torch.arange(3200), None).fold
+    fold = LabelFeatures(torch.zeros(3200), 0, stride * torch.arange(3200), None).fold
     assert fold.bincount(minlength=16).min() > 150
 
 
@@ -98,12 +101,52 @@ def test_validation_takes_the_latest_nodes():
     assert 0.15 < val.sum() / (y >= 0).sum() <= 0.2
 
 
+def test_a_split_follows_the_keys():
+    y, key = (torch.rand(3000) < 0.2).long(), torch.arange(3000) * 7
+
+    def drawn(nodes, seed=0):
+        mask = hold_out(Data(key=key[nodes], num_nodes=len(nodes)), y[nodes], 0.2, seed)
+        return set(nodes[mask].tolist())
+
+    usual = drawn(torch.arange(3000))
+    assert y[list(usual)].sum() == round(0.2 * int(y.sum()))
+    assert drawn(torch.randperm(3000)) == usual
+    assert len(drawn(torch.arange(10, 3000)) ^ usual) <= 10
+    assert len(drawn(torch.arange(3000), seed=1) & usual) < 0.3 * len(usual)
+
+
+def test_the_context_equals_dense_means(monkeypatch):
+    monkeypatch.setattr("torch_bls.detector.features.inputs._MAX_VALUES", 130)
+    data, own = (
+        Data(edge_index=torch.randint(60, (2, 40)), num_nodes=60),
+        torch.rand(60, 5),
+    )
+    for relation in Layout.fit(data).relations(data):
+        mean = torch.tensor(relation.toarray())
+        mean /= mean.sum(dim=1, keepdim=True).clamp(min=1)
+        row, means = Context.of(relation, own)
+        assert len(means) == 1 + mean.any(dim=1).sum()
+        assert_close(means[row], torch.stack([mean @ own, mean @ mean @ own], 1).half())
+
+
+def test_validation_finds_a_ratio_only_where_there_is_one():
+    x, nodes = torch.randn(3000, 4).exp(), torch.arange(3000).split(2000)
+    numeric = torch.tensor([True, False, False, False])
+    assert useful_ratios(x, numeric, (x[:, 1] > 2 * x[:, 3]).long(), *nodes, 0)[0] == (
+        1,
+        3,
+    )
+    assert not useful_ratios(
+        x, numeric, (x[:, 1] + x[:, 0].log() > 2).long(), *nodes, 0
+    )
+
+
 def test_times_that_allow_no_split():
     y = (torch.arange(100) < 30).long()
     with pytest.raises(ValueError, match="too few different times"):
-        hold_out(y, torch.zeros(100), 0.2, 0)
+        hold_out(Data(node_time=torch.zeros(100), num_nodes=100), y, 0.2, 0)
     with pytest.raises(ValueError, match=r"latest .* 0 frauds"):
-        hold_out(y, torch.arange(100), 0.2, 0)
+        hold_out(Data(node_time=torch.arange(100), num_nodes=100), y, 0.2, 0)
 
 
 def test_the_blend_is_a_logistic_regression():

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["BLSDetector", "read_tables"]
 
 _MODULES = {"BLSDetector": ".detector", "read_tables": ".tables.read"}
-_PACKAGES = ("charset_normalizer", "jinja2", "lightgbm", "matplotlib", "polars")
+_PACKAGES = ("jinja2", "lightgbm", "matplotlib", "msgspec", "openpyxl", "polars")
 
 
 def check_installed() -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..config import __version__
@@ -12,7 +12,7 @@ _EXIT_CODES = (
     "Exit codes: 0 done, 1 a problem with a file, 2 wrong arguments, 130 interrupted."
 )
 _COLUMN = {
-    "id": "node ids (default: id)",
+    "id": "node ids (default: id, or else the numbers of the rows)",
     "label": "1 for fraud, 0 for benign, blank for unknown (default: label)",
     "time": "node times, to evaluate on the latest (default: time, if present)",
     "src": "the source of an edge (default: src)",
@@ -23,16 +23,25 @@ _COLUMN = {
 _COLUMN_LISTS = {
     "link": "connect the rows that share a value in any of these",
     "categorical": "read these as categories, even if they hold numbers",
-    "ignore": "leave these node columns out",
+    "ignore": "leave these columns out, in whichever table they are",
+}
+_LABEL_VALUES = {
+    "fraud": "the labels that mean fraud (default: 1, true, yes, fraud)",
+    "benign": "the labels that mean benign (default: 0, false, no, benign)",
+    "unknown": "the labels that mean unknown, besides a blank and -1",
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(
+    argv: Sequence[str] | None = None, on_ready: Callable[[], object] = lambda: None
+) -> int:
+    """``on_ready`` is called once the imports are done, before any file is touched."""
     args = _parse(argv)
     try:
         check_installed()
         from . import commands
 
+        on_ready()
         getattr(commands, args.command)(args)
     except KeyboardInterrupt:
         print("torch-bls: interrupted", file=sys.stderr)
@@ -84,10 +93,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         choices=["yelpchi", "amazon", "dgraph"],
         help="a published data set, in place of tables",
     )
-    _add_tables(fit, required=False)
+    _add_tables(fit)
     _add_folder(fit, "--out", "the folder to write")
     _add_folder(fit, "--root", "where data sets are kept", "data")
     _add_columns(fit, [*_COLUMN_LISTS, *_COLUMN])
+    values = fit.add_argument_group("label values, where they are not the usual ones")
+    for name, text in _LABEL_VALUES.items():
+        _add_list(values, f"--{name}", text)
 
     score = command(
         "score",
@@ -96,7 +108,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "include your labelled history.",
     )
     score.add_argument("model", type=Path, metavar="DIR", help="what fit wrote")
-    _add_tables(score, required=True)
+    _add_tables(score)
     score.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help="the CSV file to write"
     )
@@ -116,13 +128,19 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         )
 
     args = parser.parse_args(argv)
-    given = vars(args).items()
-    args.columns = {k: v for k, v in given if v and k in _COLUMN | _COLUMN_LISTS}
-    if args.command == "fit":
-        if args.dataset and (args.nodes or args.edges or args.columns):
-            fit.error("a data set takes no tables and no columns")
-        if not (args.dataset or (args.nodes and (args.edges or args.link))):
-            fit.error("give --nodes with --edges or --link, or the name of a data set")
+    if args.command == "demo":
+        return args
+    options = _COLUMN | _COLUMN_LISTS | _LABEL_VALUES
+    args.columns = {k: v for k, v in vars(args).items() if v and k in options}
+    own, has_tables = commands.choices[args.command], args.nodes or args.edges
+    if any(len(words) < 2 for words in args.join):
+        own.error("--join takes a file and its key, as in --join lines.csv order_id=id")
+    args.join = [(list(map(Path, files)), key) for *files, key in args.join]
+    if getattr(args, "dataset", None):
+        if has_tables or args.join or args.columns:
+            own.error("a data set takes no tables and no columns")
+    elif not has_tables:
+        own.error("give --nodes, --edges or both" + ", or a data set" * (own is fit))
     return args
 
 
@@ -135,16 +153,25 @@ def _add_folder(
     )
 
 
-def _add_tables(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument(
-        "--nodes",
-        type=Path,
-        required=required,
-        metavar="FILE",
-        help="CSV (compressed too) or Parquet, with an id, a label and features",
+def _add_tables(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "tables, each as one or more CSV (compressed too), xlsx or Parquet files"
     )
-    parser.add_argument(
-        "--edges", type=Path, metavar="FILE", help="likewise, with the ids src and dst"
+    for flag, text in (
+        ("--nodes", "the rows to score, with their labels and features"),
+        ("--edges", "rows with the ids src and dst; without --nodes, these are scored"),
+    ):
+        group.add_argument(
+            flag, type=Path, nargs="+", action="extend", metavar="FILE", help=text
+        )
+    group.add_argument(
+        "--join",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("FILE", "THEIRS=OURS"),
+        help="a further table, by a column of it and a column of the nodes (one name "
+        "if they agree). A parent is looked up, and a child summarised. May repeat.",
     )
 
 
@@ -155,13 +182,17 @@ def _add_columns(parser: argparse.ArgumentParser, names: list[str]) -> None:
         if name in _COLUMN:
             group.add_argument(flag, metavar="NAME", help=_COLUMN[name])
         else:
-            group.add_argument(
-                flag,
-                type=lambda text: text.split(","),
-                action="extend",
-                metavar="A,B",
-                help=_COLUMN_LISTS[name],
-            )
+            _add_list(group, flag, _COLUMN_LISTS[name])
+
+
+def _add_list(group: argparse._ArgumentGroup, flag: str, text: str) -> None:
+    group.add_argument(
+        flag,
+        type=lambda given: given.split(","),
+        action="extend",
+        metavar="A,B",
+        help=text,
+    )
 
 
 def count(text: str) -> int:

@@ -1,10 +1,9 @@
 """What ``demo``, ``fit`` and ``score`` do."""
 
-import contextlib
 import copy
 import sys
-import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
@@ -13,9 +12,11 @@ from torch_geometric.data import Data
 from ..data import Amazon, DGraph, YelpChi, synthetic_fraud_graph
 from ..data.files import atomic
 from .detector import BLSDetector
-from .features.labels import hold_out, node_time
+from .features.labels import has_only_frauds, hold_out, usable_labels
+from .features.order import sort_nodes
 from .model import archive
 from .report.outputs import score_table, suspect_table, write_csv
+from .report.staging import replacing
 from .tables.read import read_tables
 
 _FILES = (archive.FILE_NAME, "scores.csv", "suspects.csv", "report.html")
@@ -53,11 +54,14 @@ def fit(args: Namespace) -> None:
         kind = " (a synthetic stand-in)" * getattr(graphs, "is_synthetic", False)
         return _fit(graphs[0], type(graphs).__name__ + kind, args)
     _protect(args, *(args.out / name for name in _FILES))
-    data = read_tables(args.nodes, args.edges, **args.columns)
-    for kind in ("number", "date", "category"):
-        if names := [n for n in data.schema.features if data.schema.kinds[n] == kind]:
+    data = read_tables(args.nodes, args.edges, join=args.join, **args.columns)
+    for kind in ("number", "date", "clock", "category"):
+        if names := [name for name, its in data.schema.kinds.items() if its == kind]:
             print(f"Read as {kind}: {', '.join(names)}")
-    _fit(data, " and ".join(p.name for p in (args.nodes, args.edges) if p), args)
+    if derived := len(set(data.schema.features) - data.schema.kinds.keys()):
+        print(f"Derived {derived:,} more columns from links, edges and joined tables")
+    _print_notes(data)
+    _fit(data, ", ".join(path.name for path in _inputs(args)), args)
 
 
 def score(args: Namespace) -> None:
@@ -66,7 +70,11 @@ def score(args: Namespace) -> None:
     detector = BLSDetector.load(model)
     if detector.schema is None:
         raise ValueError(f"{model} was not fitted on tables, so it cannot score any")
-    data = read_tables(args.nodes, args.edges, schema=detector.schema, **args.columns)
+    data = read_tables(
+        args.nodes, args.edges, join=args.join, schema=detector.schema, **args.columns
+    )
+    _print_notes(data)
+    data, _ = sort_nodes(data)
     scores = detector.predict_proba(data)
     table = score_table(data, scores, detector.threshold, args.budget)
     args.out.parent.mkdir(parents=True, exist_ok=True)
@@ -80,27 +88,31 @@ def score(args: Namespace) -> None:
 def _fit(data: Data, title: str, args: Namespace) -> None:
     from .report import page  # Scoring should not wait for matplotlib.
 
-    args.out.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=args.out).close()  # Fail before the training.
-    print(f"Fitting {data.num_nodes:,} nodes and {data.num_edges:,} edges", flush=True)
-    full = copy.copy(data)
-    del full.train_mask, full.val_mask, full.test_mask
-    if "test_mask" not in data:
-        data.test_mask = hold_out(data.y, node_time(data), _TEST_SHARE, args.seed)
-    detector = BLSDetector(args.seed).fit(data)
-    scores = detector.predict_proba(full)
-    table = score_table(full, scores, detector.threshold, args.budget)
-    suspects = suspect_table(full, scores, detector.threshold)
-    found = page.findings(detector, data, full, scores)
+    # The folder is claimed first, so that it fails before the training.
+    with replacing(args.out, _FILES) as paths:
+        size = f"{data.num_nodes:,} nodes and {data.num_edges:,} edges"
+        print(f"Fitting {size}", flush=True)
+        data, place = sort_nodes(data)
+        full = copy.copy(data)
+        del full.train_mask, full.val_mask, full.test_mask
+        if "test_mask" not in data:
+            y = usable_labels(data, has_only_frauds(data))
+            data.test_mask = hold_out(data, y, _TEST_SHARE, args.seed)
+        detector = BLSDetector(args.seed).fit(data)
+        inputs = detector.model.inputs(full)
+        scores = detector.model.scores(inputs)
+        found = page.findings(detector, data, full, inputs, scores, place.argsort())
+        del inputs
+        table = score_table(full, scores, detector.threshold, args.budget)
+        suspects = suspect_table(full, scores, detector.threshold)
 
-    # No file is replaced until all are written, and the model is replaced last.
-    with contextlib.ExitStack() as stack:
-        paths = [stack.enter_context(atomic(args.out / name)) for name in _FILES]
         detector.save(paths[0])
         write_csv(table, paths[1])
         write_csv(suspects, paths[2])
         paths[3].write_text(page.render(title, found), "utf-8", errors="replace")
 
+    if detector.model.presumes_benign:
+        print(page.PRESUMED)
     for name, row in found["metrics"].items():
         print(f"{name}: held-out AP {row['AP']:.3f}, AUC {row['AUC']:.3f}")
     print(f"Alerts among the unlabelled rows: {table['alert'].sum():,}")
@@ -110,10 +122,22 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
         print(found["warning"], file=sys.stderr)
 
 
+def _print_notes(data: Data) -> None:
+    if data.notes:
+        print(data.notes)
+
+
+def _inputs(args: Namespace) -> Iterator[Path]:
+    for paths in (args.nodes, args.edges, *(paths for paths, _ in args.join)):
+        yield from paths or ()
+
+
 def _protect(args: Namespace, *outputs: Path, model: Path | None = None) -> None:
-    inputs = [
-        path for path in (args.nodes, args.edges, model) if path and path.exists()
-    ]
+    inputs = [path for path in (*_inputs(args), model) if path and path.exists()]
+    for output in outputs:
+        for folder in filter(Path.is_dir, inputs):
+            if output.resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f"{folder} is read as a table. Choose another --out.")
     for output in filter(Path.exists, outputs):
         if not output.is_file():
             raise ValueError(

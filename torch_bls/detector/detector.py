@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
 import torch
@@ -15,6 +15,7 @@ from ..data import fields
 from ..ops.inputs import as_index
 from ..ops.select import check_rho
 from .features.labels import known_labels, unlabelled
+from .features.order import sort_nodes
 from .model import archive
 from .model.calibration import shortlist
 from .model.explanation import neighbor_table
@@ -25,17 +26,20 @@ from .tables.schema import Schema
 class BLSDetector:
     """A BLS network and boosted trees, blended and calibrated on validation nodes.
 
-    It takes a ``Data`` with raw features ``x``, in which NaN is missing, an
-    ``edge_index``, and labels ``y``. These attributes are optional:
+    It takes a ``Data`` with raw features ``x``, in which NaN is missing, and labels
+    ``y``. These attributes are optional:
 
-    - ``edge_type`` and ``edge_time``;
+    - ``edge_index``, with ``edge_type`` and ``edge_time``;
+    - ``key``, an integer that identifies each node. Splits are drawn from it, so
+      that the order of the nodes changes no score;
     - ``categorical``, a bool for each column of ``x``;
-    - ``node_time``: validation then uses the latest nodes, and a node hears only
+    - ``node_time``: validation then uses the latest nodes, and a node reads only
       the labels of earlier ones;
     - ``train_mask``, ``val_mask`` and ``test_mask``. Test labels are never read.
       Without a ``val_mask``, a fifth of the labels is held out.
 
-    Known labels are inputs to other nodes' scores, and never to their own.
+    Known labels are inputs to other nodes' scores, and never to their own. If no
+    label is benign, the unlabelled nodes stand in for benign ones.
 
     Args:
         seed: Fixes the split and the training.
@@ -88,7 +92,12 @@ class BLSDetector:
         bar = functools.partial(tqdm, disable=None if self.progress else True)
         with torch.enable_grad():
             self._model = Model.fit(
-                graph, self.seed, self.rho, self.reweight, self.device, bar
+                sort_nodes(graph)[0],
+                self.seed,
+                self.rho,
+                self.reweight,
+                self.device,
+                bar,
             )
         self._data = graph
         return self
@@ -99,8 +108,8 @@ class BLSDetector:
         ``data`` may be any graph with the same features, with or without labels.
         Here and below, it defaults to the graph that was fitted.
         """
-        model = self.model
-        return model.blend(model.logits(model.inputs(self._graph(data))))
+        model, (graph, place) = self.model, sort_nodes(self._graph(data))
+        return model.scores(model.inputs(graph))[place]
 
     def alerts(
         self, data: Data | None = None, budget: int | None = None
@@ -110,15 +119,13 @@ class BLSDetector:
         These are the nodes that reach the :attr:`threshold`, highest first, or
         with a ``budget``, that many.
         """
-        unknown = unlabelled(self._graph(data))
-        return shortlist(self.predict_proba(data), unknown, self.threshold, budget)
+        return self._shortlist(data, unlabelled, budget)
 
     def suspects(
         self, data: Data | None = None, budget: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """The probably missed frauds: as :meth:`alerts`, among benign labels."""
-        benign = known_labels(self._graph(data)) == 0
-        return shortlist(self.predict_proba(data), benign, self.threshold, budget)
+        return self._shortlist(data, lambda graph: known_labels(graph) == 0, budget)
 
     def explain(
         self, node: int | Sequence[int] | Tensor, data: Data | None = None
@@ -130,30 +137,39 @@ class BLSDetector:
         neighbour's ``score`` and known ``label``. Each call scores the whole
         graph, so pass all nodes at once.
         """
-        model, graph = self.model, self._graph(data)
+        model, (graph, place) = self.model, sort_nodes(self._graph(data))
         nodes = torch.atleast_1d(torch.as_tensor(node)).cpu()
         nodes = as_index("node", nodes if len(nodes) else nodes.long(), graph.num_nodes)
         inputs = model.inputs(graph)
-        score = model.blend(model.logits(inputs))
-        return neighbor_table(model, inputs, nodes.unique(), score, known_labels(graph))
+        prob = model.network.pseudo_labels(inputs, torch.arange(graph.num_nodes))
+        columns = prob, model.scores(inputs), known_labels(graph)
+        table = neighbor_table(model, inputs, place[nodes].unique(), *columns)
+        given = pl.Series(place.argsort().numpy())
+        return table.with_columns(
+            node=given[table["node"]], neighbor=given[table["neighbor"]]
+        ).sort("node", maintain_order=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which replaces an earlier one only once it is complete."""
         model = self.model
-        settings = {
-            "seed": self.seed,
-            "rho": model.network.rho,
-            "reweight": self.reweight,
-        }
+        settings = archive.Settings(self.seed, model.network.rho, self.reweight)
         archive.write(path, model, settings)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "BLSDetector":
         """Reads what :meth:`save` or ``torch-bls fit`` wrote. It unpickles nothing."""
         model, settings = archive.read(path)
-        detector = cls(**settings)
+        detector = cls(settings.seed, settings.rho, settings.reweight)
         detector._model = model
         return detector
+
+    def _shortlist(
+        self, data: Data | None, among: Callable[[Data], Tensor], budget: int | None
+    ) -> tuple[Tensor, Tensor]:
+        graph, place = sort_nodes(self._graph(data))  # Equal scores go by key.
+        score = self.predict_proba(graph)
+        nodes, scores = shortlist(score, among(graph), self.threshold, budget)
+        return place.argsort()[nodes], scores
 
     def _graph(self, data: Data | None) -> Data:
         if data is None:
@@ -161,9 +177,15 @@ class BLSDetector:
                 raise ValueError("Pass 'data': this detector holds no graph")
             return self._data
         fields.check_graph(data)
-        if "edge_index" not in data or not data.num_nodes:
-            raise ValueError("The graph needs some nodes and an 'edge_index'")
-        return copy.copy(data).cpu()
+        graph = copy.copy(data).cpu()
+        if not graph.num_nodes:
+            raise ValueError("The graph needs some nodes")
+        if "edge_index" not in graph:
+            for name in ("adj", "adj_t", "edge_type", "edge_time", "edge_attr"):
+                if name in graph:
+                    raise ValueError(f"The graph has '{name}' but no 'edge_index'")
+            graph.edge_index = torch.zeros(2, 0, dtype=torch.long)
+        return graph
 
     def __repr__(self) -> str:
         return (

@@ -111,15 +111,20 @@ def _labels_of_ends(
     return [y, y]
 
 
+def affinity(source: Tensor, target: Tensor) -> Tensor:
+    """Eq. 5, from the ``[E, C]`` pseudo labels at the two ends of each edge."""
+    return 1 - (source - target).abs().sum(dim=1)
+
+
 def _describe(
     name: str, layer: BLSConv, call: ConvCall, labels: list[Tensor | None]
 ) -> LayerSelection:
     ends = torch.stack(call.ends()).long()
     mask = layer.select(call.x, call.adjacency)
-    affinity = torch.full(mask.shape, torch.nan, device=mask.device)
+    affinities = torch.full(mask.shape, torch.nan, device=mask.device)
     if call.has_features:
         source, target = predict(layer.classifier, call).probabilities()
-        affinity = 1 - (source[ends[0]] - target[ends[1]]).abs().sum(dim=1)
+        affinities = affinity(source[ends[0]], target[ends[1]])
 
     by_class = torch.full((2, 2), torch.nan)
     if labels[0] is not None and labels[1] is not None:
@@ -132,4 +137,4 @@ def _describe(
         kept, total = cell[mask[known]].bincount(minlength=4), cell.bincount(None, 4)
         by_class = (kept / total).view(2, 2).cpu()
     kept_share = float(mask.double().mean())
-    return LayerSelection(name, layer.rho, ends, affinity, mask, kept_share, by_class)
+    return LayerSelection(name, layer.rho, ends, affinities, mask, kept_share, by_class)

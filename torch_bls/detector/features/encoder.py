@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,7 @@ class Encoder(NamedTuple):
         knots = torch.zeros(x.size(1), _KNOTS, dtype=torch.float64)
         levels: list[tuple[int, float]] = []
         for number, column in enumerate(x.t()):
-            values = column[~column.isnan()].sort().values
+            values = torch.from_numpy(np.sort(column[~column.isnan()].double().numpy()))
             if len(values):
                 middles = (2 * torch.arange(_KNOTS) + 1) * len(values) // (2 * _KNOTS)
                 knots[number] = values[middles]
@@ -36,6 +37,20 @@ class Encoder(NamedTuple):
         columns, common = torch.tensor(levels, dtype=torch.float64).view(-1, 2).t()
         flagged = x.isnan().any(dim=0).nonzero().squeeze(1)
         return cls(knots, categorical, flagged, columns.long(), common)
+
+    def check(self) -> None:
+        """Raises unless the tensors are such as :meth:`fit` makes."""
+        size, levels = len(self.knots), len(self.level_column)
+        shapes = (size, _KNOTS), (size,), (len(self.flagged),), (levels,), (levels,)
+        dtypes = torch.float64, torch.bool, torch.int64, torch.int64, torch.float64
+        for name, part, *form in zip(self._fields, self, shapes, dtypes, strict=True):
+            if [part.shape, part.dtype] != form or part.isnan().any():
+                raise ValueError(f"{name!r} has the wrong shape, type or values")
+        columns = torch.cat([self.flagged, self.level_column])
+        if ((columns < 0) | (columns >= size)).any():
+            raise ValueError("a flag belongs to no feature")
+        if (self.knots[:, 1:] < self.knots[:, :-1]).any():
+            raise ValueError("the quantiles are not sorted")
 
     @property
     def width(self) -> int:

@@ -1,26 +1,20 @@
-"""From a graph to what the network and the trees read about each node."""
+"""From a graph to its :class:`Inputs`."""
 
 from typing import NamedTuple
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.data import Data
 
 from ...data import fields
-from ...ops.graph import Neighbors
 from .encoder import Encoder
-from .label_features import Evidence, repeating_columns
-from .labels import node_time
-from .relations import Layout, neighbor_mean
+from .inputs import Context, Inputs
+from .label_features import PER_RELATION, LabelFeatures, repeating_columns
+from .labels import node_key, node_time
+from .relations import Layout
 
-CHUNK = 4096  # nodes that are scored at a time
-
-
-class Inputs(NamedTuple):
-    own: Tensor  # [N, D]: encoded features and degrees
-    context: Tensor  # [N, 2, channels, D], float16: their means at one and two hops
-    evidence: Tensor  # [N, L]: the labels that each node hears
-    channels: list[Neighbors]
+Ratios = list[tuple[int, int]]  # columns of ``x``: a numerator and a denominator
 
 
 class Featurizer(NamedTuple):
@@ -29,60 +23,78 @@ class Featurizer(NamedTuple):
     layout: Layout
     features: Encoder
     structure: Encoder
+    ratios: Ratios
     repeating: list[int]
     fraud_rate: float
     timed: bool
 
     @classmethod
-    def fit(cls, data: Data, y: Tensor) -> tuple["Featurizer", Inputs]:
+    def fit(cls, data: Data, y: Tensor, ratios: Ratios) -> tuple["Featurizer", Inputs]:
         """Also returns the inputs of ``data``, given the training labels ``y``."""
         (x, categorical), layout = raw_features(data), Layout.fit(data)
         if not (x.size(1) or layout.types):
             raise ValueError("The graph has neither features nor edges to learn from")
-        channels = layout.channels(data)
-        counts = layout.structure(data, channels)
+        relations = layout.relations(data)
+        counts = layout.structure(data, relations)
+        categorical = torch.cat([categorical, categorical.new_zeros(len(ratios))])
         self = cls(
             layout,
-            Encoder.fit(x, categorical),
-            Encoder.fit(counts, torch.zeros(counts.size(1), dtype=torch.bool)),
+            Encoder.fit(with_ratios(x, ratios), categorical),
+            Encoder.fit(counts, categorical.new_zeros(counts.size(1))),
+            ratios,
             repeating_columns(x),
             float(y[y >= 0].double().mean()),
             node_time(data) is not None,
         )
-        return self, self._inputs(data, x, y, channels, counts)
+        own = self._own(x, counts)
+        del counts
+        return self, self._inputs(data, y, own, relations)
+
+    @property
+    def num_features(self) -> int:
+        """The columns of ``x``."""
+        return len(self.features.knots) - len(self.ratios)
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """The numbers of own inputs, of relations and of label features."""
+        relations = len(self.layout.names)
+        labels = PER_RELATION * relations + len(self.repeating)
+        return self.features.width + self.structure.width, relations, labels
 
     def __call__(self, data: Data, y: Tensor) -> Inputs:
         x, _ = raw_features(data)
-        if x.size(1) != len(self.features.knots):
+        if x.size(1) != self.num_features:
             raise ValueError(
-                f"The detector was fitted on {len(self.features.knots)} features, "
+                f"The detector was fitted on {self.num_features} features, "
                 f"but 'x' has {x.size(1)}"
             )
-        channels = self.layout.channels(data)
-        return self._inputs(data, x, y, channels, self.layout.structure(data, channels))
+        relations = self.layout.relations(data)
+        own = self._own(x, self.layout.structure(data, relations))
+        return self._inputs(data, y, own, relations)
+
+    def label_features(
+        self, data: Data, y: Tensor, relations: list[csr_array]
+    ) -> Tensor:
+        """The only inputs that depend on the labels ``y``."""
+        time = node_time(data) if self.timed else None
+        labels = LabelFeatures(y, self.fraud_rate, node_key(data), time)
+        x, out = raw_features(data)[0], torch.empty(len(y), self.widths[2])
+        labels.of_neighbors(relations, out)
+        for place, number in enumerate(self.repeating, PER_RELATION * len(relations)):
+            out[:, place] = labels.of_equals(x[:, number])
+        return out
+
+    def _own(self, x: Tensor, counts: Tensor) -> Tensor:
+        features = self.features(with_ratios(x, self.ratios))
+        return torch.cat([features, self.structure(counts)], dim=1)
 
     def _inputs(
-        self,
-        data: Data,
-        x: Tensor,
-        y: Tensor,
-        channels: list[Neighbors],
-        counts: Tensor,
+        self, data: Data, y: Tensor, own: Tensor, relations: list[csr_array]
     ) -> Inputs:
-        size = len(x)
-        own = torch.cat([self.features(x), self.structure(counts)], dim=1)
-        context = torch.empty(size, 2, len(channels), own.size(1), dtype=torch.float16)
-        for number, channel in enumerate(channels):
-            context[:, 0, number] = near = neighbor_mean(channel, own)
-            context[:, 1, number] = neighbor_mean(channel, near)
-
-        key = fields.field(data, "key", size) if "key" in data else torch.arange(size)
-        time = node_time(data) if self.timed else None
-        heard = Evidence(y, self.fraud_rate, key.long(), time)
-        columns = [column for c in channels for column in heard.of_neighbors(c)]
-        columns += [heard.of_equals(x[:, number]) for number in self.repeating]
-        evidence = torch.stack(columns, dim=1) if columns else own[:, :0]
-        return Inputs(own, context, evidence, channels)
+        labels = self.label_features(data, y, relations)
+        contexts = [Context.of(relation, own) for relation in relations]
+        return Inputs(own, relations, contexts, labels)
 
 
 def raw_features(data: Data) -> tuple[Tensor, Tensor]:
@@ -97,3 +109,10 @@ def raw_features(data: Data) -> tuple[Tensor, Tensor]:
     if "categorical" not in data:
         return x, torch.zeros(x.size(1), dtype=torch.bool)
     return x, fields.field(data, "categorical", x.size(1)).bool()
+
+
+def with_ratios(x: Tensor, ratios: Ratios) -> Tensor:
+    if not ratios:
+        return x
+    above, below = torch.tensor(ratios).t()
+    return torch.cat([x, x[:, above] / x[:, below]], dim=1)

@@ -1,30 +1,30 @@
-"""Other nodes' labels as a node's input, with no path for its own.
+"""Other nodes' labels as a node's features, with no path for its own.
 
-Nodes fall into folds, and hear only labels from other folds, over however many
+Nodes fall into folds, and read only the labels of other folds, over however many
 hops. Leaving out just the node itself would not do: within a clique, the others'
-rate gives its label away. Given times, the folds are periods, and a node hears
+rate gives its label away. Given times, the folds are periods, and a node reads
 only earlier ones.
 """
 
-from collections.abc import Iterator
-
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
-from ...ops.aggregate import spread
-from ...ops.graph import Neighbors
-from .relations import neighbor_mean
+from .relations import neighbor_mean, neighbor_sum
 
+PER_RELATION = 3
 _FOLDS = 16
 _MIN_VALUES = 20  # With fewer, the models learn the rate of each value themselves.
 _VALUE_PRIOR = 5  # labels that a value needs to count half
+_MAX_COUNTS = 2**25  # that are aggregated at a time
 
 
-class Evidence:
-    """How far the labels that a node hears exceed the fraud rate; 0 if it hears none.
+class LabelFeatures:
+    """How far the labels that a node reads exceed the fraud rate; 0 without any.
 
     Args:
-        y: The labels that may be heard.
+        y: The labels that may be read.
         rate: The share of frauds in training.
         key: An integer for each node, which fixes its fold.
         time: The time of each node, if known.
@@ -36,35 +36,49 @@ class Evidence:
         known, folds = y >= 0, torch.arange(_FOLDS + 1)
         self.rate, self.votes = rate, torch.stack([y == 1, known], dim=1).float()
         if time is None or not known.any():
-            self.fold, self.hears = _scramble(key) % _FOLDS, folds[:, None] != folds
+            self.fold, self.reads = _scramble(key) % _FOLDS, folds[:, None] != folds
         else:
             times = time[known].sort().values
             ends = times[(folds[1:] * len(times) - 1) // _FOLDS]
             self.fold = torch.searchsorted(ends, time.contiguous())
-            self.hears = folds[:, None] > folds
+            self.reads = folds[:, None] > folds
 
-    def of_neighbors(self, channel: Neighbors) -> Iterator[Tensor]:
-        """Three columns: the rate at one hop, its significance, the rate at two."""
-        nodes = torch.arange(len(self.fold))
-        audible = self.hears.t()[self.fold, :, None] * self.votes[:, None]
-        near = spread(channel, audible.flatten(1))
-        # A hub's many labels count as one.
-        far = spread(channel, neighbor_mean(channel, audible.flatten(1)))
-        near, far = (s.view_as(audible)[nodes, self.fold] for s in (near, far))
-        yield self._excess(near) / (near[:, 1] + 1)
-        yield self._excess(near) / (near[:, 1] + 1).sqrt()
-        yield self._excess(far) / (far[:, 1] + 1)
+    def of_neighbors(self, relations: list[csr_array], out: Tensor) -> None:
+        """Fills three columns for each relation.
+
+        They are the rate at one hop, its significance, and the rate at two hops.
+        """
+        step = max(_MAX_COUNTS // (2 * len(self.fold)), 1)
+        for first in range(0, len(self.reads) if relations else 0, step):
+            reads = self.reads[first : first + step]
+            visible = (reads.t()[self.fold, :, None] * self.votes[:, None]).flatten(1)
+            place = self.fold - first
+            nodes = ((place >= 0) & (place < step)).nonzero().squeeze(1)
+            own_fold = torch.arange(len(nodes)), place[nodes]
+            for number, relation in enumerate(relations):
+                rows = relation[nodes.numpy()]
+                # At two hops, a hub's many labels count as one.
+                near, far = (
+                    neighbor_sum(rows, votes).unflatten(1, (-1, 2))[own_fold]
+                    for votes in (visible, neighbor_mean(relation, visible))
+                )
+                columns = [
+                    self._excess(near) / (near[:, 1] + 1),
+                    self._excess(near) / (near[:, 1] + 1).sqrt(),
+                    self._excess(far) / (far[:, 1] + 1),
+                ]
+                start = PER_RELATION * number
+                out[nodes, start : start + PER_RELATION] = torch.stack(columns, dim=1)
 
     def of_equals(self, column: Tensor) -> Tensor:
         """The rate among the nodes that have the same value in a column."""
         values, value = column.nan_to_num(torch.inf).unique(return_inverse=True)
-        slot = value * len(self.hears) + self.fold
-        counts = self.votes.new_zeros(len(values) * len(self.hears), 2)
+        slot = value * len(self.reads) + self.fold
+        counts = self.votes.new_zeros(len(values) * len(self.reads), 2)
         counts = counts.index_add_(0, slot, self.votes).view(len(values), -1, 2)
-        heard = torch.einsum("ij,vjc->vic", self.hears.float(), counts)[
-            value, self.fold
-        ]
-        return self._excess(heard) / (heard[:, 1] + _VALUE_PRIOR)
+        visible = torch.einsum("ij,vjc->vic", self.reads.float(), counts)
+        visible = visible[value, self.fold]
+        return self._excess(visible) / (visible[:, 1] + _VALUE_PRIOR)
 
     def _excess(self, counts: Tensor) -> Tensor:
         return counts[:, 0] - self.rate * counts[:, 1]
@@ -72,8 +86,14 @@ class Evidence:
 
 def repeating_columns(x: Tensor) -> list[int]:
     """The columns with many values, of which enough recur to have a fraud rate."""
-    distinct = [len(column[~column.isnan()].unique()) for column in x.t()]
-    return [i for i, n in enumerate(distinct) if _MIN_VALUES <= n <= 0.9 * len(x)]
+
+    def repeats(column: np.ndarray) -> bool:
+        counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+        # The commonest value is often a marker for "missing", which proves nothing.
+        others = counts.sum() - counts.max(initial=0)
+        return bool(_MIN_VALUES <= len(counts) <= 0.9 * others)
+
+    return [i for i, column in enumerate(x.t()) if repeats(column.double().numpy())]
 
 
 def _scramble(key: Tensor) -> Tensor:

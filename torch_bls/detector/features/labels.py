@@ -6,9 +6,10 @@ from torch_geometric.data import Data
 from torch_geometric.utils import index_to_mask
 
 from ...data import fields
-from ...data.split import stratified_split
 from ...ops.inputs import as_index
+from ..hashing import mix
 
+MASKS = "train_mask", "val_mask", "test_mask", "background_mask"
 _VALIDATION_SHARE = 0.2
 _MIN_TRAIN, _MIN_HELD_OUT = 8, 2  # of each class
 
@@ -20,10 +21,7 @@ def known_labels(data: Data) -> Tensor:
     """
     if "y" not in data:
         return torch.full((data.num_nodes,), -1)
-    hidden = _mask(data, "test_mask")
-    if "train_mask" in data:
-        hidden |= ~(_mask(data, "train_mask") | _mask(data, "val_mask"))
-    y = fields.labels(data).masked_fill(hidden, -1).clamp(min=-1)
+    y = fields.labels(data).masked_fill(_hidden(data), -1).clamp(min=-1)
     if (y > 1).any():
         raise ValueError(
             f"'y' holds the label {int(y.max())}. Labels are 0 for benign, 1 for "
@@ -34,7 +32,26 @@ def known_labels(data: Data) -> Tensor:
 
 def unlabelled(data: Data) -> Tensor:
     """The nodes that could be alerts."""
-    return (known_labels(data) < 0) & ~_mask(data, "background_mask")
+    return (known_labels(data) < 0) & ~node_mask(data, "background_mask")
+
+
+def usable_labels(data: Data, presume_benign: bool) -> Tensor:
+    """The known labels. Where only frauds are known, the rest stand in as benign."""
+    y = known_labels(data)
+    return y.masked_fill(unlabelled(data) & ~_hidden(data), 0) if presume_benign else y
+
+
+def has_only_frauds(data: Data) -> bool:
+    y = known_labels(data)
+    return bool((y == 1).any() and not (y == 0).any())
+
+
+def node_key(data: Data) -> Tensor:
+    """What identifies each node wherever it stands: ``key``, or else its index."""
+    size = data.num_nodes
+    return (
+        fields.field(data, "key", size).long() if "key" in data else torch.arange(size)
+    )
 
 
 def node_time(data: Data) -> Tensor | None:
@@ -48,10 +65,10 @@ def training_split(data: Data, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     """The training and validation masks, given the known labels."""
     fields.field(data, "y")
     if "val_mask" not in data:
-        val = hold_out(y, node_time(data), _VALIDATION_SHARE, seed)
+        val = hold_out(data, y, _VALIDATION_SHARE, seed)
     else:
-        val = _mask(data, "val_mask") & (y >= 0)
-        if (val & _mask(data, "train_mask")).any():
+        val = node_mask(data, "val_mask") & (y >= 0)
+        if (val & node_mask(data, "train_mask")).any():
             raise ValueError("'train_mask' and 'val_mask' share some nodes")
     train = (y >= 0) & ~val
     _check_classes(y[train], _MIN_TRAIN, "training nodes")
@@ -59,11 +76,14 @@ def training_split(data: Data, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     return train, val
 
 
-def hold_out(y: Tensor, time: Tensor | None, share: float, seed: int) -> Tensor:
-    """A share of the labelled nodes: the latest, or else a stratified sample."""
+def hold_out(data: Data, y: Tensor, share: float, seed: int) -> Tensor:
+    """A share of the labelled nodes: the latest, or of each class, drawn by key."""
     _check_classes(y, _MIN_TRAIN + _MIN_HELD_OUT, "labelled nodes")
-    if time is None:
-        return stratified_split(y, 1 - share, 0, seed)[2]
+    if (time := node_time(data)) is None:
+        order = torch.from_numpy(mix(node_key(data).numpy(), seed)).argsort(stable=True)
+        classes = [order[y[order] == label] for label in (0, 1)]
+        drawn = [nodes[: round(share * len(nodes))] for nodes in classes]
+        return index_to_mask(torch.cat(drawn), len(y))
     times = time[y >= 0].sort().values
     cut = times[round((1 - share) * len(times)) - 1]
     # Equal times stay together, on whichever side leaves both some nodes.
@@ -74,9 +94,16 @@ def hold_out(y: Tensor, time: Tensor | None, share: float, seed: int) -> Tensor:
     return late
 
 
-def _mask(data: Data, key: str) -> Tensor:
+def node_mask(data: Data, key: str) -> Tensor:
     nodes = fields.field(data, key) if key in data else torch.zeros(0, dtype=torch.long)
     return index_to_mask(as_index(key, nodes, data.num_nodes), data.num_nodes)
+
+
+def _hidden(data: Data) -> Tensor:
+    hidden = node_mask(data, "test_mask")
+    if "train_mask" in data:
+        hidden |= ~(node_mask(data, "train_mask") | node_mask(data, "val_mask"))
+    return hidden
 
 
 def _check_classes(y: Tensor, least: int, nodes: str) -> None:

@@ -1,9 +1,8 @@
-"""A graph's edges as a few channels, each of which a node hears separately."""
-
-from typing import NamedTuple
+"""A graph's edges as a few relations, over each of which a node aggregates."""
 
 import numpy as np
 import torch
+from msgspec import Struct
 from scipy.sparse import coo_array, csr_array
 from torch import Tensor
 from torch_geometric.data import Data
@@ -11,25 +10,34 @@ from torch_geometric.data import Data
 from ...data import fields
 from ...data.transforms import AddEdgeIntervals
 from ...data.transforms.direction import count_edges
-from ...ops.aggregate import degree, spread
 from ...ops.checks import check_index_type
-from ...ops.graph import Neighbors, graph_of
 
-_MAX_GROUPS = 5  # Memory grows with each, so the rarest relations share the last.
+_MAX_GROUPS = 5  # Memory grows with each, so the rarest edge types share the last.
 
 
-class Layout(NamedTuple):
-    """Which channels there are.
+class Layout(Struct, frozen=True, forbid_unknown_fields=True):
+    """Which relations there are.
 
-    Each group of relations is one, without direction. If any group is directed,
-    the incoming edges of all such groups are one more.
+    Each group of edge types is one, without direction. If any group is directed,
+    the incoming edges of all such groups are one more. Where the edges run
+    ``forward`` in time, none is ever followed backwards.
     """
 
     types: list[int]  # the values of ``edge_type``, sorted
     group_of: list[int]  # for each type
     directed: list[bool]  # for each group
-    names: list[str]  # for each channel
+    names: list[str]  # for each relation
     timed: bool
+    forward: bool
+
+    def __post_init__(self) -> None:
+        if (
+            self.types != sorted(set(self.types))
+            or len(self.group_of) != len(self.types)
+            or set(self.group_of) != set(range(len(self.directed)))
+            or len(self.names) != len(self.directed) + any(self.directed)
+        ):
+            raise ValueError("the relations do not match their edge types")
 
     @classmethod
     def fit(cls, data: Data) -> "Layout":
@@ -44,15 +52,22 @@ class Layout(NamedTuple):
         names = [given.get(kind, str(kind)) for kind in alone]
         names += ["other relations"] * (len(alone) < len(types))
         parts = _adjacencies(edges, edge_type, types, group_of, data.num_nodes)
-        directed = [(part != part.T).nnz > 0 for part in parts]
+        forward = "schema" in data and data.schema.links_forward
+        directed = [not forward and (part != part.T).nnz > 0 for part in parts]
         names += ["incoming"] * any(directed)
-        return cls(types, group_of, directed, names, "edge_time" in data)
+        return cls(types, group_of, directed, names, "edge_time" in data, forward)
 
-    def channels(self, data: Data) -> list[Neighbors]:
-        """Each node's distinct neighbours in each channel, itself excluded."""
+    @property
+    def structure_width(self) -> int:
+        return len(self.names) + 2 * any(self.directed) + 8 * self.timed
+
+    def relations(self, data: Data) -> list[csr_array]:
+        """Row ``i`` of each holds the distinct neighbours of node ``i``, not itself."""
         edges, edge_type = _typed_edges(data)
         new = ~torch.isin(edge_type, edge_type.new_tensor(self.types))
-        if new.any():
+        if new.any() and "schema" in data:  # a link that joined no two training rows
+            edges, edge_type = edges[:, ~new], edge_type[~new]
+        elif new.any():
             raise ValueError(
                 f"The detector was fitted on the edge types {self.types}, but this "
                 f"graph has the type {int(edge_type[new][0])}"
@@ -62,15 +77,15 @@ class Layout(NamedTuple):
         parts = _adjacencies(
             edges, edge_type, self.types, self.group_of, data.num_nodes
         )
-        matrices = [part + part.T for part in parts]
+        matrices = [part if self.forward else part + part.T for part in parts]
         if one_way := [p for p, d in zip(parts, self.directed, strict=True) if d]:
             matrices.append(sum(one_way[1:], one_way[0]))
-        return [_neighbors(matrix) for matrix in matrices]
+        return [matrix.astype(np.float32) for matrix in matrices]
 
-    def structure(self, data: Data, channels: list[Neighbors]) -> Tensor:
+    def structure(self, data: Data, relations: list[csr_array]) -> Tensor:
         """Columns that describe each node's edges: how many, and how far apart."""
         size = data.num_nodes
-        columns = [torch.zeros(size, 0), *(degree(c)[:, None] for c in channels)]
+        columns = [torch.zeros(size, 0), *(degree(r)[:, None] for r in relations)]
         if any(self.directed):
             columns.append(count_edges(data))
         if self.timed:
@@ -83,8 +98,16 @@ class Layout(NamedTuple):
         return torch.cat([column.float() for column in columns], dim=1)
 
 
-def neighbor_mean(channel: Neighbors, values: Tensor) -> Tensor:
-    return spread(channel, values).div_(degree(channel).clamp(min=1)[:, None])
+def degree(relation: csr_array) -> Tensor:
+    return torch.from_numpy(np.diff(relation.indptr))
+
+
+def neighbor_sum(relation: csr_array, values: Tensor) -> Tensor:
+    return torch.from_numpy(relation @ values.numpy())
+
+
+def neighbor_mean(relation: csr_array, values: Tensor) -> Tensor:
+    return neighbor_sum(relation, values).div_(degree(relation).clamp(min=1)[:, None])
 
 
 def _typed_edges(data: Data) -> tuple[Tensor, Tensor]:
@@ -110,9 +133,3 @@ def _adjacencies(
         ones = np.ones(len(source), bool)
         parts.append(coo_array((ones, (target, source)), (size, size)).tocsr())
     return parts
-
-
-def _neighbors(adjacency: csr_array) -> Neighbors:
-    edges = torch.from_numpy(np.stack(adjacency.tocoo().coords[::-1]))
-    size = adjacency.shape[0]
-    return Neighbors(graph_of(edges, size, size, loops=False))

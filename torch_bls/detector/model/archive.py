@@ -1,48 +1,80 @@
-"""A model as one ``.npz`` file of plain arrays and JSON."""
+"""A model as one ``.npz`` file of plain arrays and JSON, checked as it is read."""
 
-import json
 import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import lightgbm
+import msgspec
 import numpy as np
 import torch
+from msgspec import Meta, Struct
 
 from ...data.files import atomic
 from ..features.encoder import Encoder
-from ..features.featurizer import Featurizer
+from ..features.featurizer import Featurizer, Ratios
 from ..features.relations import Layout
 from ..tables.schema import Schema
 from .calibration import Blend
+from .migration import from_version_1
 from .model import Model
 from .network import Network
+from .trees import Trees
 
-FORMAT, VERSION = "torch_bls.BLSDetector", 1
+FORMAT, VERSION = "torch_bls.BLSDetector", 2
 FILE_NAME = "model.npz"
+MAX_BYTES = 2**30  # decompressed
 _ENCODERS = ("features", "structure")
+_DAMAGE = (
+    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError),
+    *(RuntimeError, EOFError, OSError, MemoryError),
+    *(zipfile.BadZipFile, zlib.error, msgspec.MsgspecError),
+)
+
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-def write(path: str | os.PathLike[str], model: Model, settings: dict[str, Any]) -> None:
+class Settings(Struct, forbid_unknown_fields=True):
+    seed: int
+    rho: Annotated[float, Meta(gt=0, le=1)]
+    reweight: bool
+
+
+class _Header(Struct, forbid_unknown_fields=True):
+    format: str
+    version: int
+    settings: Settings
+    layout: Layout
+    ratios: Ratios
+    repeating: list[int]
+    fraud_rate: Share
+    timed: bool
+    weights: Annotated[
+        list[Annotated[float, Meta(gt=0)]], Meta(min_length=2, max_length=2)
+    ]
+    bias: float
+    threshold: Share
+    presumes_benign: bool
+    schema: Schema | None
+
+
+def write(path: str | os.PathLike[str], model: Model, settings: Settings) -> None:
     featurizer = model.featurizer._asdict()
     groups = {name: featurizer.pop(name)._asdict() for name in _ENCODERS}
     groups["network"] = model.network.state_dict()
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "settings": settings,
-        "layout": featurizer.pop("layout")._asdict(),
-        "featurizer": featurizer,
-        "blend": model.blend._asdict(),
-        "threshold": model.threshold,
-        "schema": model.schema and model.schema._asdict(),
-    }
-    texts = {"header": json.dumps(header), "trees": model.trees.model_to_string()}
-    arrays: dict[str, Any] = {
-        name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()
-    }
+    header = _Header(
+        FORMAT,
+        VERSION,
+        settings,
+        **featurizer,
+        **model.blend._asdict(),
+        threshold=model.threshold,
+        presumes_benign=model.presumes_benign,
+        schema=model.schema,
+    )
+    texts = {"header": msgspec.json.encode(header), "trees": model.trees.text.encode()}
+    arrays: dict[str, Any] = {k: np.frombuffer(v, np.uint8) for k, v in texts.items()}
     for group, tensors in groups.items():
         arrays |= {f"{group}/{name}": value.numpy() for name, value in tensors.items()}
     with atomic(locate(path)) as part, part.open("wb") as file:
@@ -56,51 +88,89 @@ def locate(path: str | os.PathLike[str]) -> Path:
     return Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
-    with locate(path).open("rb") as file:
+def read(path: str | os.PathLike[str]) -> tuple[Model, Settings]:
+    path = locate(path)
+    with path.open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                header = json.loads(arrays["header"].tobytes())
-                version = header["version"]
-                if (header["format"], version) == (FORMAT, VERSION):
-                    return _model(header, dict(arrays)), header["settings"]
-        except (
-            *(ValueError, KeyError, TypeError, RuntimeError, EOFError, OSError),
-            *(zipfile.BadZipFile, zlib.error, lightgbm.basic.LightGBMError),
-        ) as error:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                assert stored.zip is not None
+                if sum(entry.file_size for entry in stored.zip.infolist()) > MAX_BYTES:
+                    raise ValueError(f"it unpacks to more than {MAX_BYTES:,} bytes")
+                arrays = dict(stored)
+            header = msgspec.json.decode(arrays.pop("header").tobytes())
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            if header["version"] == 1:
+                header, arrays = from_version_1(header, arrays)
+            if header["version"] == VERSION:
+                checked = msgspec.convert(header, _Header)
+                return _model(checked, arrays), checked.settings
+        except _DAMAGE as error:
+            cause = " ".join(str(error).split())[:300]
+            cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
             raise ValueError(
-                f"{path} is damaged or no saved detector ({error})"
+                f"{path} is damaged or no saved detector ({cause})"
             ) from error
     raise ValueError(
-        f"{path} has the format version {version}, but this release of torch_bls "
-        f"reads version {VERSION}"
+        f"{path} has the format version {header['version']!r}, but this release of "
+        f"torch_bls reads versions 1 to {VERSION}"
     )
 
 
-def _model(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    def group(prefix: str) -> dict[str, torch.Tensor]:
-        return {
-            name.removeprefix(f"{prefix}/"): torch.tensor(value)
-            for name, value in arrays.items()
-            if name.startswith(f"{prefix}/")
-        }
+def _model(header: _Header, arrays: dict[str, np.ndarray]) -> Model:
+    text = arrays.pop("trees").tobytes().decode()
+    groups: dict[str, dict[str, torch.Tensor]] = {"network": {}}
+    groups |= {name: {} for name in _ENCODERS}
+    for entry, value in arrays.items():
+        group, _, name = entry.partition("/")
+        if group not in groups:
+            raise ValueError(f"the entry {entry!r} is unknown")
+        groups[group][name] = torch.tensor(value)
 
-    features, structure = (Encoder(**group(name)) for name in _ENCODERS)
-    state = group("network")
-    with torch.device("meta"):  # draws no random number
-        network = Network(
-            features.width + structure.width,
-            len(state["scale"]),
-            header["settings"]["rho"],
-        )
-    network.load_state_dict(state, assign=True)
+    features, structure = (Encoder(**groups[name]) for name in _ENCODERS)
+    featurizer = Featurizer(
+        header.layout,
+        features,
+        structure,
+        header.ratios,
+        header.repeating,
+        header.fraud_rate,
+        header.timed,
+    )
+    _check(featurizer, header.schema)
     return Model(
-        Featurizer(
-            Layout(**header["layout"]), features, structure, **header["featurizer"]
-        ),
-        network.eval(),
-        lightgbm.Booster(model_str=arrays["trees"].tobytes().decode()),
-        Blend(**header["blend"]),
-        header["threshold"],
-        header["schema"] and Schema(**header["schema"]),
+        featurizer,
+        _network(groups["network"], featurizer.widths, header.settings.rho),
+        Trees(text, featurizer.widths),
+        Blend(header.weights, header.bias),
+        header.threshold,
+        header.presumes_benign,
+        header.schema,
     )
+
+
+def _check(featurizer: Featurizer, schema: Schema | None) -> None:
+    featurizer.features.check()
+    featurizer.structure.check()
+    size = featurizer.num_features
+    columns = [*featurizer.repeating, *(n for pair in featurizer.ratios for n in pair)]
+    if (
+        not all(0 <= column < size for column in columns)
+        or len(featurizer.structure.knots) != featurizer.layout.structure_width
+        or (schema is not None and len(schema.features) != size)
+    ):
+        raise ValueError("its parts disagree on the features")
+
+
+def _network(
+    state: dict[str, torch.Tensor], widths: tuple[int, int, int], rho: float
+) -> Network:
+    for name, value in state.items():
+        if value.dtype != torch.float32 or not value.isfinite().all():
+            raise ValueError(f"the network's {name!r} must be finite float32 numbers")
+    with torch.device("meta"):  # draws no random number
+        network = Network(widths, rho)
+    network.load_state_dict(state, assign=True)
+    if (network.scale <= 0).any():
+        raise ValueError("the network's 'scale' must be positive")
+    return network.eval()

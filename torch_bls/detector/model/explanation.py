@@ -4,7 +4,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ..features.featurizer import Inputs
+from ...nn.inspection import affinity
+from ..features.inputs import Inputs
+from ..features.relations import degree
 from .model import Model
 
 _COLUMNS = pl.Schema(
@@ -21,29 +23,24 @@ _COLUMNS = pl.Schema(
 
 
 def neighbor_table(
-    model: Model, inputs: Inputs, nodes: Tensor, score: Tensor, y: Tensor
+    model: Model, inputs: Inputs, nodes: Tensor, prob: Tensor, score: Tensor, y: Tensor
 ) -> pl.DataFrame:
-    prob, parts = model.network.pseudo_labels(inputs), [_COLUMNS.to_frame()]
-    for name, channel in zip(
-        model.featurizer.layout.names, inputs.channels, strict=True
-    ):
-        keep, csr = model.network.select(channel, prob).keep, channel.graph.by_target
-        assert keep is not None
-        _, begin, end, _ = csr.bounds
-        sizes = (end - begin)[nodes].long()
-        offset = (begin[nodes] - (sizes.cumsum(0) - sizes)).repeat_interleave(sizes)
-        entry = offset + torch.arange(len(offset))
-        node, neighbor = nodes.repeat_interleave(sizes), csr.col[entry].long()
-        affinity = 1 - (prob[node] - prob[neighbor]).abs()
-        columns = node, neighbor, keep[entry], affinity, score[neighbor], y[neighbor]
+    """One row for each neighbour of ``nodes``, those with the most affinity first."""
+    parts = [_COLUMNS.to_frame()]
+    names = model.featurizer.layout.names
+    for name, relation in zip(names, inputs.relations, strict=True):
+        rows = relation[nodes.numpy()]
+        if not rows.nnz:
+            continue
+        node = nodes.repeat_interleave(degree(rows))
+        neighbor = torch.from_numpy(rows.indices).long()
+        kept = model.network.select(rows, prob, nodes)
+        nearness = affinity(prob[neighbor, None], prob[node, None])
+        columns = node, neighbor, kept, nearness, score[neighbor], y[neighbor]
         values: list[object] = [column.numpy() for column in columns]
         values.insert(1, pl.repeat(name, len(node), dtype=pl.String, eager=True))
         parts.append(pl.DataFrame(dict(zip(_COLUMNS, values, strict=True))))
+    order = "relation", "kept", "affinity"
     return pl.concat(parts).sort(
-        "node",
-        "relation",
-        "kept",
-        "affinity",
-        descending=[False, False, True, True],
-        maintain_order=True,
+        order, descending=[False, True, True], maintain_order=True
     )

@@ -1,32 +1,36 @@
 """A fitted model: the featurizer, the network, the trees and their blend."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import lightgbm
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from tqdm import tqdm
 
 from ...meta import select_meta_set
-from ..features.featurizer import Featurizer, Inputs
-from ..features.labels import known_labels, training_split
+from ..features.featurizer import Featurizer, raw_features
+from ..features.inputs import CHUNK, Inputs
+from ..features.labels import has_only_frauds, training_split, usable_labels
 from ..tables.schema import Schema
 from .calibration import Blend, f1_threshold
 from .network import Network
+from .ratios import useful_ratios
 from .training import train_network
-from .trees import train_trees, tree_logits
+from .trees import Trees, train_trees
 
 _META_SHARE, _MAX_META = 0.05, 64  # per class; they ride along in every batch
+MAX_TRAIN, _MAX_VAL = 200_000, 50_000  # per class
 
 
 class Model(NamedTuple):
     featurizer: Featurizer
     network: Network
-    trees: lightgbm.Booster
+    trees: Trees
     blend: Blend
     threshold: float
+    presumes_benign: bool  # whether unlabelled nodes stand in for benign ones
     schema: Schema | None
 
     @classmethod
@@ -39,42 +43,83 @@ class Model(NamedTuple):
         device: torch.device,
         progress: Callable[..., tqdm],
     ) -> "Model":
-        y = known_labels(data)
+        presumes_benign, schema = has_only_frauds(data), data.get("schema")
+        y = usable_labels(data, presumes_benign)
         in_train, in_val = training_split(data, y, seed)
-        train, val = in_train.nonzero().squeeze(1), in_val.nonzero().squeeze(1)
-        # Validation labels are not heard yet, or they would flatter their own scores.
-        featurizer, inputs = Featurizer.fit(data, y.where(in_train, -1))
+        train = sample(in_train, y, MAX_TRAIN, seed)
+        val = sample(in_val, y, _MAX_VAL, seed)
+        ratios = []
+        if schema is not None:
+            ratios = useful_ratios(*raw_features(data), y, train, val, seed)
+        # Validation labels are no input yet, or they would flatter their own scores.
+        featurizer, inputs = Featurizer.fit(data, y.where(in_train, -1), ratios)
         meta = None
         if reweight:
             share = min(_META_SHARE, _MAX_META / int(y[train].bincount().min()))
-            meta = select_meta_set(data.edge_index, y, train, share)
+            chosen = select_meta_set(data.edge_index, y, train, share)
+            meta = torch.searchsorted(train, chosen)
 
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(seed)
+        with _seeded(seed, device):
             network, trust = train_network(
                 inputs, y, train, val, meta, rho, device, progress
             )
         trees = train_trees(inputs, y, train, val, trust, seed, progress)
-        logits = _logits(network, trees, inputs, val)
-        blend = Blend.fit(logits, y[val])
-        threshold = f1_threshold(y[val], blend(logits))
-        return cls(featurizer, network, trees, blend, threshold, data.get("schema"))
+        # A sample has too high a fraud rate to calibrate on.
+        logits = _logits(network, trees, inputs, in_val.nonzero().squeeze(1))
+        blend = Blend.fit(logits, y[in_val])
+        threshold = f1_threshold(y[in_val], blend(logits))
+        return cls(
+            featurizer, network, trees, blend, threshold, presumes_benign, schema
+        )
+
+    def labels(self, data: Data) -> Tensor:
+        return usable_labels(data, self.presumes_benign)
 
     def inputs(self, data: Data) -> Inputs:
-        if self.schema is not None and data.get("schema", self.schema) != self.schema:
+        given = data.get("schema", self.schema)
+        if self.schema is not None and not self.schema.matches(given):
             raise ValueError(
                 "These tables were not read as the training tables were. Pass "
                 "read_tables the argument schema=detector.schema."
             )
-        return self.featurizer(data, known_labels(data))
+        return self.featurizer(data, self.labels(data))
 
-    def logits(self, inputs: Inputs) -> Tensor:
-        """``[N, 2]``: the network's and the trees', before blending."""
-        return _logits(self.network, self.trees, inputs, torch.arange(len(inputs.own)))
+    def logits(self, inputs: Inputs, nodes: Tensor | None = None) -> Tensor:
+        """``[M, 2]``: the network's and the trees', by default for all nodes."""
+        nodes = torch.arange(len(inputs.own)) if nodes is None else nodes
+        return _logits(self.network, self.trees, inputs, nodes)
+
+    def scores(self, inputs: Inputs, nodes: Tensor | None = None) -> Tensor:
+        logits = self.logits(inputs, nodes)
+        if not logits.isfinite().all():
+            raise ValueError("The detector's weights overflow: its file is damaged")
+        return self.blend(logits)
 
 
-def _logits(
-    network: Network, trees: lightgbm.Booster, inputs: Inputs, nodes: Tensor
-) -> Tensor:
-    of_network = network.logits(inputs, network.kept_means(inputs), nodes)
-    return torch.stack([of_network, tree_logits(trees, inputs, nodes)], dim=1)
+def sample(mask: Tensor, y: Tensor, most: int, seed: int) -> Tensor:
+    """The sorted nodes of a mask, with at most so many of each class."""
+    rng = torch.Generator().manual_seed(seed)
+    classes = [(mask & (y == label)).nonzero().squeeze(1) for label in (0, 1)]
+    drawn = [c[torch.randperm(len(c), generator=rng)[:most]] for c in classes]
+    return torch.cat(drawn).sort().values
+
+
+def _logits(network: Network, trees: Trees, inputs: Inputs, nodes: Tensor) -> Tensor:
+    prob, logits = network.pseudo_labels(inputs, nodes), torch.empty(len(nodes), 2)
+    for part, out in zip(nodes.split(CHUNK), logits.split(CHUNK), strict=True):
+        rows = inputs.rows(part)
+        out[:, 0] = network.logits(rows, network.selected_means(inputs, prob, part))
+        out[:, 1] = trees.logits(rows)
+    return logits
+
+
+@contextlib.contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the CPU and one device for a while. ``torch.manual_seed`` seeds all."""
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        for each in devices:
+            state = torch.Generator(each).manual_seed(seed).get_state()
+            torch.get_device_module(each).set_rng_state(state, each)
+        yield

@@ -1,34 +1,40 @@
 """The detector's network: one round of selection, then a residual MLP.
 
 It averages encoded features, which need no gradient. So neighbours are selected
-and averaged for all nodes at once, and a mini-batch is just some rows: exact,
-and with no neighbour sampling.
+and averaged ahead of the steps, and a mini-batch is just some rows: exact, and
+with no neighbour sampling.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import GELU, Dropout, LayerNorm, Linear, Module, ModuleList, Sequential
 
-from ...ops.graph import Neighbors
-from ...ops.select import select_entries
+from ...ops import select_neighbors
 from ..features.encoder import piecewise_linear
-from ..features.featurizer import CHUNK, Inputs
+from ..features.inputs import CHUNK, Inputs, Rows
 from ..features.relations import neighbor_mean
 
 _BINS, _WIDTH, _BLOCKS, _DROPOUT = 24, 128, 2, 0.2
-_DEAF_SHARE = 0.2  # of training nodes that hear no label, as in a new graph
+_LABEL_DROPOUT = 0.2  # the training nodes without label features, as in a new graph
 
 
 class Network(Module):
+    """Takes the numbers of own inputs, of relations and of label features."""
+
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, num_own: int, num_heard: int, rho: float) -> None:
+    def __init__(self, widths: tuple[int, int, int], rho: float) -> None:
         super().__init__()
+        own, relations, labels = widths
         self.rho = rho
-        self.own = Linear(num_own * _BINS, _WIDTH)
-        self.heard = Linear(num_heard, _WIDTH, bias=False)
+        # A table without links has no context, and a linear layer needs a column.
+        context = max(own * relations * (2 + (rho < 1)) + labels, 1)
+        self.own = Linear(own * _BINS, _WIDTH)
+        self.context = Linear(context, _WIDTH, bias=False)
         self.pseudo_head = Linear(_WIDTH, 1)
         self.blocks = ModuleList(
             Sequential(
@@ -41,28 +47,28 @@ class Network(Module):
             for _ in range(_BLOCKS)
         )
         self.norm, self.head = LayerNorm(_WIDTH), Linear(_WIDTH, 1)
-        self.register_buffer("centre", torch.zeros(num_heard))
-        self.register_buffer("scale", torch.ones(num_heard))
+        self.register_buffer("centre", torch.zeros(context))
+        self.register_buffer("scale", torch.ones(context))
 
     @classmethod
-    def for_inputs(cls, inputs: Inputs, nodes: Tensor, rho: float) -> "Network":
-        """A new network that standardises what these nodes hear."""
+    def for_rows(cls, rows: Rows, rho: float) -> "Network":
+        """A new network that standardises the context as these rows have it."""
+        _, _, relations, own = rows.context.shape
+        self = cls((own, relations, rows.labels.size(1)), rho)
         # Until there is a selection, the full means stand in for the selected ones.
-        kept = inputs.context[:, 0, : len(inputs.channels) if rho < 1 else 0]
-        heard = _heard(inputs, kept, nodes)
-        self = cls(inputs.own.size(1), heard.size(1), rho)
-        self.centre = heard.mean(dim=0)
-        self.scale = (heard - self.centre).square().mean(dim=0).sqrt().clamp(min=0.01)
+        context = _context(rows, rows.context[:, 0, : relations if rho < 1 else 0])
+        self.centre = context.mean(dim=0)
+        self.scale = (context - self.centre).square().mean(0).sqrt().clamp(min=0.01)
         return self
 
-    def forward(
-        self, inputs: Inputs, kept: Tensor, nodes: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The logits and the pseudo logits of some nodes."""
-        deaf = torch.rand(len(nodes), 1) < _DEAF_SHARE if self.training else None
-        heard = _heard(inputs, kept, nodes, deaf).to(self.centre.device)
-        own, pseudo = self._embed(inputs.own[nodes])
-        h = own + self.heard((heard - self.centre) / (2 * self.scale))
+    def forward(self, rows: Rows, selected: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and the pseudo logits, given the rows' :meth:`selected_means`."""
+        if self.training:
+            dropped = torch.rand(len(selected), 1) < _LABEL_DROPOUT
+            rows = rows._replace(labels=rows.labels.masked_fill(dropped, 0))
+        context = _context(rows, selected).to(self.centre.device)
+        own, pseudo = self._embed(rows.own)
+        h = own + self.context(context.sub_(self.centre).div_(2 * self.scale))
         h = F.dropout(h, _DROPOUT, self.training)
         for block in self.blocks:
             h = h + block(h)
@@ -73,35 +79,40 @@ class Network(Module):
         return h, self.pseudo_head(h.relu()).squeeze(1)
 
     @torch.no_grad()
-    def pseudo_labels(self, inputs: Inputs) -> Tensor:
-        """Eq. 4, from a node's own features alone."""
-        parts = [self._embed(part)[1].cpu() for part in inputs.own.split(CHUNK)]
-        return torch.cat(parts).sigmoid()
+    def pseudo_labels(self, inputs: Inputs, nodes: Tensor) -> Tensor:
+        """``[N]``, from own features alone. Only ``nodes`` and neighbours get one."""
+        needed = np.zeros(len(inputs.own), bool)
+        for relation in inputs.relations:
+            needed[nodes.numpy()] = needed[relation[nodes.numpy()].indices] = True
+        prob = torch.zeros(len(needed))
+        for part in torch.from_numpy(needed.nonzero()[0]).split(CHUNK):
+            prob[part] = self._embed(inputs.own[part])[1].sigmoid().cpu()
+        return prob
 
-    def select(self, channel: Neighbors, prob: Tensor) -> Neighbors:
-        """Eq. 5: the neighbours whose pseudo labels are nearest."""
-        rho, active = torch.tensor(self.rho, dtype=torch.float64), torch.tensor(True)
-        keep = select_entries(channel.graph, (prob, prob), rho, active)
-        return Neighbors(channel.graph, keep)
+    def select(self, neighbors: csr_array, prob: Tensor, nodes: Tensor) -> Tensor:
+        """The mask of kept entries in the rows that a relation has for ``nodes``."""
+        rowptr, col = map(torch.from_numpy, (neighbors.indptr, neighbors.indices))
+        return select_neighbors(rowptr, col, (prob, prob[nodes]), self.rho)
 
-    def kept_means(self, inputs: Inputs) -> Tensor:
-        """Eq. 6: ``[N, channels, D]`` means over the selected neighbours."""
-        if self.rho == 1:  # They would repeat the context.
-            return inputs.context[:, 0, :0]
-        prob, kept = self.pseudo_labels(inputs), torch.empty_like(inputs.context[:, 0])
-        for number, channel in enumerate(inputs.channels):
-            kept[:, number] = neighbor_mean(self.select(channel, prob), inputs.own)
-        return kept
+    def selected_means(self, inputs: Inputs, prob: Tensor, nodes: Tensor) -> Tensor:
+        """``[M, relations, D]``: the mean features of the selected neighbours."""
+        relations = inputs.relations if self.rho < 1 else []  # The context has these.
+        shape = len(nodes), len(relations), inputs.own.size(1)
+        means = torch.empty(shape, dtype=torch.float16)
+        for number, relation in enumerate(relations):
+            neighbors = relation[nodes.numpy()]
+            neighbors.data *= self.select(neighbors, prob, nodes).numpy()
+            neighbors.eliminate_zeros()
+            means[:, number] = neighbor_mean(neighbors, inputs.own)
+        return means
 
     @torch.no_grad()
-    def logits(self, inputs: Inputs, kept: Tensor, nodes: Tensor) -> Tensor:
-        return torch.cat([self(inputs, kept, n)[0].cpu() for n in nodes.split(CHUNK)])
+    def logits(self, rows: Rows, selected: Tensor) -> Tensor:
+        parts = torch.arange(len(selected)).split(CHUNK)
+        return torch.cat([self(rows.take(p), selected[p])[0].cpu() for p in parts])
 
 
-def _heard(
-    inputs: Inputs, kept: Tensor, nodes: Tensor, deaf: Tensor | None = None
-) -> Tensor:
-    evidence = inputs.evidence[nodes]
-    evidence = evidence if deaf is None else evidence.masked_fill(deaf, 0)
-    means = [part[nodes].flatten(1) for part in (inputs.context, kept)]
-    return torch.cat([*means, evidence], dim=1)
+def _context(rows: Rows, selected: Tensor) -> Tensor:
+    parts = rows.context.flatten(1), selected.flatten(1), rows.labels
+    context = torch.cat(parts, dim=1)
+    return context if context.size(1) else context.new_zeros(len(context), 1)

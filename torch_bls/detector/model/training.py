@@ -3,17 +3,17 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel
 from tqdm import tqdm
 
 from ...meta import MetaReweighter
-from ...meta.losses import balance
+from ...meta.losses import balance, cross_entropy
 from ...metrics import average_precision
-from ..features.featurizer import Inputs
+from ..features.inputs import Inputs
 from .network import Network
 
 _MAX_ROUNDS, _PATIENCE, _LEARNING_RATE = 30, 6, 3e-3
@@ -37,40 +37,47 @@ def train_network(
     device: torch.device,
     progress: Callable[..., tqdm],
 ) -> tuple[Network, Tensor]:
-    """Nodes are indices. Without a ``meta`` set, the loss is class-balanced.
+    """``meta`` indexes ``train``. Without a meta set, the loss is class-balanced.
 
     Returns:
         The running average of the network at its best round, on the CPU, and the
-        trust in each node's label: below 1 where the reweighter doubts a benign one.
+        trust in each training label: below 1 where the reweighter doubts a benign one.
     """
-    sample = train[torch.randperm(len(train))[:_MAX_SAMPLE]]
-    network = Network.for_inputs(inputs, sample, rho).to(device)
+    nodes = torch.cat([train, val])
+    rows, labels = inputs.rows(nodes), y[nodes]
+    # From here on, a node is known by its place in ``nodes``.
+    train, val = torch.arange(len(nodes)).split([len(train), len(val)])
+    sample = torch.randperm(len(train))[:_MAX_SAMPLE]
+    network = Network.for_rows(rows.take(sample), rho).to(device)
     average = AveragedModel(network, avg_fn=_recent_mean).eval()
     smooth = average.module
     assert isinstance(smooth, Network)
     optimizer = torch.optim.AdamW(
         network.parameters(), _LEARNING_RATE, weight_decay=0.05, fused=True
     )
-    reweighter = MetaReweighter(network, head=network.head)
+    rule: dict[str, Any] = {"rule": _balanced} if meta is None else {}
+    reweighter = MetaReweighter(network, head=network.head, **rule)
     size, steps = batch_plan(len(train))
-    batches, kept = _batches(train, size), smooth.kept_means(inputs)
-    trust = torch.ones(len(y))
+    batches, trust = _batches(train, size), torch.ones(len(train))
+
+    def select() -> Tensor:
+        return smooth.selected_means(inputs, smooth.pseudo_labels(inputs, nodes), nodes)
 
     def loss(seeds: Tensor) -> Tensor:
-        nodes = seeds if meta is None else torch.cat([seeds, meta])
-        logits, pseudo = network(inputs, kept, nodes)
-        labels = y[nodes].to(device)
-        if meta is None:
-            theta = balance(torch.ones_like(logits), labels, 2)
-            return _weighted(logits, labels, theta) + _weighted(pseudo, labels, theta)
+        batch = seeds if meta is None else torch.cat([seeds, meta])
+        logits, pseudo = network(rows.take(batch), selected[batch])
+        target = labels[batch].to(device)
         index = torch.arange(len(seeds), device=device)
-        main = reweighter(logits, labels, index, meta, nodes.to(device), len(seeds))
-        assert reweighter.weights is not None
-        benign = y[seeds] == 0
-        if len(theta := reweighter.weights.cpu()[benign]):
-            trust[seeds[benign]] = theta / theta.max().clamp(min=1e-30)
-        return main + _weighted(pseudo[index], labels[index], reweighter.weights)
+        main = reweighter(logits, target, index, meta, batch.to(device), len(seeds))
+        theta = reweighter.weights
+        assert theta is not None
+        benign = labels[seeds] == 0
+        if len(weight := theta.cpu()[benign]):
+            trust[seeds[benign]] = weight / weight.max().clamp(min=1e-30)
+        # The reweighter supervises only BLSConv's pseudo classifiers by itself.
+        return main + theta @ cross_entropy(pseudo[index, None], target[index])
 
+    selected, held_out = select(), rows.take(val)
     best, best_ap, best_round = smooth, -1.0, 0
     with progress(desc="network", total=_MAX_ROUNDS, unit="round") as bar:
         for number in range(_MAX_ROUNDS):
@@ -80,8 +87,8 @@ def train_network(
                 optimizer.step()
                 average.update_parameters(network)
             if number < _SELECT_EVERY or number % _SELECT_EVERY == 0:
-                kept = smooth.kept_means(inputs)
-            ap = average_precision(y[val], smooth.logits(inputs, kept, val))
+                selected = select()
+            ap = average_precision(labels[val], smooth.logits(held_out, selected[val]))
             if ap > best_ap:
                 best, best_ap, best_round = copy.deepcopy(smooth), ap, number
             bar.set_postfix_str(f"validation AP {best_ap:.3f}", refresh=False)
@@ -96,8 +103,8 @@ def _batches(nodes: Tensor, size: int) -> Iterator[Tensor]:
         yield from nodes[torch.randperm(len(nodes))].tensor_split(len(nodes) // size)
 
 
-def _weighted(logits: Tensor, y: Tensor, theta: Tensor) -> Tensor:
-    return F.binary_cross_entropy_with_logits(logits, y.float(), theta, reduction="sum")
+def _balanced(_: Tensor, y: Tensor) -> Tensor:
+    return balance(torch.ones_like(y, dtype=torch.float32), y, 2)
 
 
 def _recent_mean(mean: Tensor, new: Tensor, count: Tensor | int) -> Tensor:

@@ -1,5 +1,6 @@
-"""Boosted trees on a node's features, its neighbourhood and the labels it hears."""
+"""Boosted trees on a node's features, its neighbourhood and its label features."""
 
+import sys
 from collections.abc import Callable
 
 import lightgbm
@@ -7,10 +8,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..features.featurizer import CHUNK, Inputs
+from ..features.inputs import CHUNK, Inputs, Rows
+from ..features.label_features import PER_RELATION
+from .tree_text import checked_text
 
 _MAX_TREES, _PATIENCE = 1000, 50
-_DEAF_SHARE = 0.3  # of training nodes that are repeated without hearing any label
+_LABEL_DROPOUT = 0.3  # the training nodes that are repeated without label features
 _SETTINGS = {
     "objective": "binary",
     "learning_rate": 0.05,
@@ -25,6 +28,18 @@ _SETTINGS = {
 }
 
 
+class Trees:
+    """LightGBM's text model, which is checked before LightGBM reads it."""
+
+    def __init__(self, text: str, widths: tuple[int, int, int]) -> None:
+        own, relations, labels = widths
+        self.text, width = text, labels + own * (1 + 3 * relations)
+        self.booster = lightgbm.Booster(model_str=checked_text(text, width))
+
+    def logits(self, rows: Rows) -> Tensor:
+        return tree_logits(self.booster, _columns(rows))
+
+
 def train_trees(
     inputs: Inputs,
     y: Tensor,
@@ -33,16 +48,23 @@ def train_trees(
     trust: Tensor,
     seed: int,
     progress: Callable[..., tqdm],
-) -> lightgbm.Booster:
-    """Nodes are indices, and ``trust`` is the weight of each node's label."""
-    width, rng = inputs.evidence.size(1), torch.Generator().manual_seed(seed)
-    is_deaf = torch.rand(len(train), generator=rng) < (_DEAF_SHARE if width else 0)
-    nodes = torch.cat([train, train[is_deaf]])
-    rows = _rows(inputs, nodes)
-    rows[len(train) :, :width] = 0
-    held_out = _rows(inputs, val), y[val]
+) -> Trees:
+    """Nodes are indices, and ``trust`` is the weight of each training label."""
+    labels, rng = inputs.labels.size(1), torch.Generator().manual_seed(seed)
+    again = torch.rand(len(train), generator=rng) < (_LABEL_DROPOUT if labels else 0)
+    nodes, weight = torch.cat([train, train[again]]), torch.cat([trust, trust[again]])
+    x = _matrix(inputs, nodes)
+    x[len(train) :, :labels] = 0
+    held_out = _matrix(inputs, val), y[val]
+    # A value's rate leaves out the node's own fold, so within one value it is lower
+    # where that fold has more frauds. Unconstrained, the trees would learn this.
+    rising = torch.zeros(x.size(1), dtype=torch.long)
+    rising[PER_RELATION * len(inputs.relations) : labels] = 1
+    settings = {"monotone_constraints": rising.tolist()}
     with progress(desc="trees", total=_MAX_TREES, unit="tree") as bar:
-        return boost((rows, y[nodes]), held_out, seed, trust[nodes], bar.update)
+        booster = boost((x, y[nodes]), held_out, seed, weight, bar.update, **settings)
+    widths = inputs.own.size(1), len(inputs.relations), labels
+    return Trees(booster.model_to_string(), widths)
 
 
 def boost(
@@ -51,11 +73,12 @@ def boost(
     seed: int,
     weight: Tensor | None = None,
     on_tree: Callable[[], object] = lambda: None,
+    **settings: object,
 ) -> lightgbm.Booster:
     """Adds trees for ``(x, y)`` until the validation loss stops falling."""
     weights = None if weight is None else weight.numpy()
     return lightgbm.train(
-        _SETTINGS | {"seed": seed, "num_threads": torch.get_num_threads()},
+        _SETTINGS | settings | {"seed": seed, "num_threads": _threads()},
         lightgbm.Dataset(train[0].numpy(), train[1].numpy(), weight=weights),
         _MAX_TREES,
         [lightgbm.Dataset(val[0].numpy(), val[1].numpy())],
@@ -66,17 +89,25 @@ def boost(
     )
 
 
-def tree_logits(trees: lightgbm.Booster, inputs: Inputs, nodes: Tensor) -> Tensor:
-    threads = torch.get_num_threads()
-    parts = [
-        trees.predict(_rows(inputs, part).numpy(), raw_score=True, num_threads=threads)
-        for part in nodes.split(CHUNK)
-    ]
-    return torch.cat([torch.as_tensor(part) for part in parts]).float()
+def tree_logits(booster: lightgbm.Booster, x: Tensor) -> Tensor:
+    logits = booster.predict(x.numpy(), raw_score=True, num_threads=_threads())
+    return torch.as_tensor(logits).float()
 
 
-def _rows(inputs: Inputs, nodes: Tensor) -> Tensor:
-    own, context = inputs.own[nodes], inputs.context[nodes]
-    contrast = own[:, None] - context[:, 0]  # Trees cannot subtract.
-    parts = inputs.evidence[nodes], own, context.flatten(1), contrast.flatten(1)
+def _threads() -> int:
+    # On macOS, torch and LightGBM each bring an OpenMP runtime, and the process
+    # crashes once LightGBM's starts a worker thread.
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
+def _columns(rows: Rows) -> Tensor:
+    contrast = rows.own[:, None] - rows.context[:, 0]  # Trees cannot subtract.
+    parts = rows.labels, rows.own, rows.context.flatten(1), contrast.flatten(1)
     return torch.cat(parts, dim=1)
+
+
+def _matrix(inputs: Inputs, nodes: Tensor) -> Tensor:
+    x = torch.empty(len(nodes), _columns(inputs.rows(nodes[:0])).size(1))
+    for part, out in zip(nodes.split(CHUNK), x.split(CHUNK), strict=True):
+        out.copy_(_columns(inputs.rows(part)))
+    return x

@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..features.labels import known_labels, unlabelled
+from ..features.labels import known_labels, node_mask, unlabelled
 from ..model.calibration import shortlist
+
+# Where a spreadsheet may start a cell, then what starts a formula. Apostrophes count
+# too, so that ids which differ only in them stay different.
+_FORMULA = r"""((?:^|[,;|\t\r\n])[\s"]*)('*[=+\-@])"""
 
 
 def node_ids(data: Data) -> pl.Series:
-    if "ids" in data:
+    if hasattr(data, "ids"):
         return data.ids
     numbers = data.get("original_id", torch.arange(data.num_nodes))
     return pl.Series(numbers.numpy()).cast(pl.String)
@@ -31,7 +35,10 @@ def score_table(
         .numpy(),
         "label": pl.Series(known_labels(data).numpy()).replace(-1, None),
     }
-    return pl.DataFrame(columns).sort("score", descending=True, maintain_order=True)
+    table = pl.DataFrame(columns)
+    if "schema" in data:  # Accounts that only the edges name are no rows.
+        table = table.filter(~node_mask(data, "background_mask").numpy())
+    return table.sort("score", descending=True, maintain_order=True)
 
 
 def suspect_table(data: Data, score: Tensor, threshold: float) -> pl.DataFrame:
@@ -40,7 +47,12 @@ def suspect_table(data: Data, score: Tensor, threshold: float) -> pl.DataFrame:
 
 
 def write_csv(table: pl.DataFrame, path: Path) -> None:
-    """An id that a spreadsheet would run as a formula gets a leading apostrophe."""
-    ids = pl.col("id")
-    runs = ids.str.contains(r"^[=+\-@\t\r]") & ~ids.str.contains(r"^[+-][0-9]+$")
-    table.with_columns(id=pl.when(runs).then("'" + ids).otherwise(ids)).write_csv(path)
+    """What a spreadsheet would run as a formula gets an apostrophe, or quotes."""
+    ids = table["id"]
+    escaped = ids.str.replace_all(_FORMULA, "${1}'${2}")
+    ids = ids.zip_with(ids.str.contains(r"^[+-][0-9]+$"), escaped)
+    # Any other character may be taken for the separator too, but not inside quotes.
+    needs_quotes = ids.str.contains(r"\W[=+\-@]").any()
+    table.with_columns(id=ids).write_csv(
+        path, quote_style="non_numeric" if needs_quotes else "necessary"
+    )

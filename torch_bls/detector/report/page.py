@@ -13,12 +13,16 @@ from torch_geometric.data import Data
 from ... import metrics
 from ...data.observations import format_number
 from ...data.statistics import observe
-from ...ops.aggregate import degree, spread
 from ..detector import BLSDetector
+from ..features.encoder import Encoder
 from ..features.featurizer import raw_features
+from ..features.inputs import Inputs
 from ..features.labels import known_labels, training_split, unlabelled
+from ..features.relations import degree, neighbor_sum
 from ..model.calibration import Blend, f1_threshold, shortlist
-from ..model.trees import boost
+from ..model.explanation import neighbor_table
+from ..model.model import MAX_TRAIN, Model, sample
+from ..model.trees import boost, tree_logits
 from . import plots
 from .leaks import LEAK_AUC, single_column_aucs
 from .outputs import node_ids
@@ -28,11 +32,20 @@ DETECTOR, BASELINE, ROW_ORDER = (
     "Trees without the graph",
     "the order of rows",
 )
+PRESUMED = (
+    "No row is labelled benign, so the unlabelled rows stand in for benign ones. Any "
+    "frauds among them count as false alerts, so the true precision is higher."
+)
 _ALERTS, _NEIGHBORS, _COLUMNS = 20, 4, 6  # that are shown
 
 
 def findings(
-    detector: BLSDetector, fitted: Data, full: Data, score: Tensor
+    detector: BLSDetector,
+    fitted: Data,
+    full: Data,
+    inputs: Inputs,
+    score: Tensor,
+    row: Tensor,
 ) -> dict[str, Any]:
     """What the page says.
 
@@ -40,26 +53,34 @@ def findings(
         detector: Fitted on ``fitted``.
         fitted: The graph with its ``test_mask``.
         full: The same graph without masks.
+        inputs: The inputs of ``full``.
         score: The detector's scores on ``full``.
+        row: Where each node stood in the file.
     """
-    y, known = known_labels(full), known_labels(fitted)
+    model = detector.model
+    y, known = model.labels(full), model.labels(fitted)
     train, val = training_split(fitted, known, detector.seed)
     test = fitted.test_mask & (y >= 0)
-    held_out = detector.predict_proba(fitted)
-    plain = _trees_without_graph(detector, fitted, known, train, val)
-    scores = {DETECTOR: held_out[test], BASELINE: plain[test]}
-    thresholds = detector.threshold, f1_threshold(y[val], plain[val])
+    labels = model.featurizer.label_features(fitted, known, inputs.relations)
+    blind, held_out = inputs._replace(labels=labels), score.clone()
+    held_out[test] = model.scores(blind, test.nonzero().squeeze(1))
+    plain = _trees_without_graph(fitted, known, train, val, test, detector.seed)
+    scores = {DETECTOR: held_out[test], BASELINE: plain[1]}
+    thresholds = detector.threshold, f1_threshold(y[val], plain[0])
     parts = {
         "Training": train,
         "Validation": val,
         "Held out": test,
         "Unlabelled": y < 0,
     }
-    aucs = single_column_aucs(_columns(full), y)
+    aucs = single_column_aucs(_columns(full, row), y)
     has_open = bool(unlabelled(full).any())
-    graph, ranking = (full, score) if has_open else (fitted, held_out)
+    shown = (full, inputs, score) if has_open else (fitted, blind, held_out)
     return {
-        "by_time": detector.model.featurizer.timed,
+        "by_time": model.featurizer.timed,
+        "notes": [PRESUMED] * model.presumes_benign
+        + full.get("notes", "").splitlines(),
+        "ratios": list(_ratios(model)),
         "threshold": detector.threshold,
         "parts": [(k, int(m.sum()), int((y[m] == 1).sum())) for k, m in parts.items()],
         "metrics": {
@@ -71,12 +92,12 @@ def findings(
         "observations": observe(
             Data(edge_index=full.edge_index, y=y, num_nodes=len(y))
         ).table,
-        "relations": list(_relations(detector, full, y)),
+        "relations": list(_relations(model, inputs, y)),
         "aucs": [a for n, a in enumerate(aucs) if n < _COLUMNS or a[0] == ROW_ORDER],
         "leak_auc": LEAK_AUC,
         "warning": _warning(aucs),
         "has_open": has_open,
-        "alerts": list(_alerts(detector, graph, ranking, y)),
+        "alerts": list(_alerts(model, *shown, known_labels(full))),
     }
 
 
@@ -89,15 +110,29 @@ def render(title: str, found: dict[str, Any]) -> str:
 
 
 def _trees_without_graph(
-    detector: BLSDetector, data: Data, y: Tensor, train: Tensor, val: Tensor
-) -> Tensor:
-    """The detector's own trees, on each node's own features."""
-    x = detector.model.featurizer.features(raw_features(data)[0])
-    logits = torch.zeros(len(x), 1)
+    data: Data, y: Tensor, train: Tensor, val: Tensor, test: Tensor, seed: int
+) -> tuple[Tensor, Tensor]:
+    """The validation and test scores of the detector's trees on own columns alone."""
+    x, categorical = raw_features(data)
+    if "schema" in data:
+        is_own = [name in data.schema.kinds for name in data.schema.features]
+        own = torch.tensor(is_own, dtype=torch.bool)
+        x, categorical = x[:, own], categorical[own]
+    nodes = sample(train, y, MAX_TRAIN, seed)
+    logits = [torch.zeros(int(part.sum()), 1) for part in (val, test)]
     if x.size(1):
-        trees = boost((x[train], y[train]), (x[val], y[val]), detector.seed)
-        logits[:, 0] = torch.as_tensor(trees.predict(x.numpy(), raw_score=True))
-    return Blend.fit(logits[val], y[val])(logits)
+        encoder = Encoder.fit(x[nodes], categorical)
+        first, *parts = (encoder(x[part]) for part in (nodes, val, test))
+        trees = boost((first, y[nodes]), (parts[0], y[val]), seed)
+        logits = [tree_logits(trees, part)[:, None] for part in parts]
+    blend = Blend.fit(logits[0], y[val])
+    return blend(logits[0]), blend(logits[1])
+
+
+def _ratios(model: Model) -> Iterator[str]:
+    for pair in model.featurizer.ratios:
+        assert model.schema is not None
+        yield " / ".join(repr(model.schema.features[column]) for column in pair)
 
 
 def _metrics(y: Tensor, score: Tensor, threshold: float) -> dict[str, float]:
@@ -112,12 +147,12 @@ def _metrics(y: Tensor, score: Tensor, threshold: float) -> dict[str, float]:
     }
 
 
-def _columns(data: Data) -> dict[str, tuple[Tensor, bool]]:
+def _columns(data: Data, row: Tensor) -> dict[str, tuple[Tensor, bool]]:
     x, categorical = raw_features(data)
     names = data.schema.features if "schema" in data else range(x.size(1))
     columns = zip(names, x.t(), categorical.tolist(), strict=True)
     found = {f"column {name!r}": (column, kind) for name, column, kind in columns}
-    return found | {ROW_ORDER: (torch.arange(len(x)), False)}
+    return found | {ROW_ORDER: (row, False)}
 
 
 def _warning(aucs: list[tuple[str, float]]) -> str:
@@ -130,28 +165,25 @@ def _warning(aucs: list[tuple[str, float]]) -> str:
 
 
 def _relations(
-    detector: BLSDetector, data: Data, y: Tensor
+    model: Model, inputs: Inputs, y: Tensor
 ) -> Iterator[tuple[str, float, float, float]]:
-    """Each channel's mean degree, and the fraud rate next to frauds and to others."""
-    layout = detector.model.featurizer.layout
+    """Each relation's mean degree, and the fraud rate next to frauds and to others."""
     votes = torch.stack([y == 1, y >= 0], dim=1).double()
-    for name, channel in zip(layout.names, layout.channels(data), strict=True):
-        heard = spread(channel, votes)
-        rates = [heard[y == c, 0].sum() / heard[y == c, 1].sum() for c in (1, 0)]
-        yield (
-            name,
-            float(degree(channel).double().mean()),
-            float(rates[0]),
-            float(rates[1]),
-        )
+    names = model.featurizer.layout.names
+    for name, relation in zip(names, inputs.relations, strict=True):
+        near = neighbor_sum(relation, votes)
+        rates = [float(near[y == c, 0].sum() / near[y == c, 1].sum()) for c in (1, 0)]
+        yield name, float(degree(relation).double().mean()), rates[0], rates[1]
 
 
 def _alerts(
-    detector: BLSDetector, data: Data, score: Tensor, y: Tensor
+    model: Model, data: Data, inputs: Inputs, score: Tensor, y: Tensor
 ) -> Iterator[dict[str, Any]]:
-    nodes, _ = shortlist(score, unlabelled(data), detector.threshold, _ALERTS)
-    ids, table = node_ids(data), detector.explain(nodes, data)
-    table = table.with_columns(id=ids[table["neighbor"]]).sort("score", descending=True)
+    nodes, _ = shortlist(score, unlabelled(data), model.threshold, _ALERTS)
+    ids, prob = node_ids(data), model.network.pseudo_labels(inputs, nodes)
+    table = neighbor_table(model, inputs, nodes, prob, score, known_labels(data))
+    table = table.with_columns(id=ids[table["neighbor"]])
+    table = table.sort("score", descending=True, maintain_order=True)
     for node in nodes.tolist():
         own = table.filter(node=node)
         groups = own.sort("relation", ~pl.col("kept"), maintain_order=True).group_by(

@@ -1,22 +1,19 @@
 """Edges between the rows that share a value."""
 
-import polars as pl
 import torch
 from torch import Tensor
 
 REACH = 16  # rows to either side
 
 
-def link_rows(values: pl.Series, order: Tensor) -> Tensor:
-    """Links the rows of each value, in both directions. A null links nothing.
+def link_rows(group: Tensor, order: Tensor) -> Tensor:
+    """Links the rows of each group, in both directions. A negative group is none.
 
-    The rows of a value stand in a ring, in the given ``order`` of all rows, and
+    The rows of a group stand in a ring, in the given ``order`` of all rows, and
     each is linked to the next :data:`REACH` on either side. A small group thus
     becomes a clique, and a large one costs no more for each row.
     """
-    group = torch.tensor(values.rank("dense").fill_null(0).cast(pl.Int64).to_numpy())
-    order = order[group[order] > 0]
-    rows = order[group[order].argsort(stable=True)]
+    rows = _by_group(group, order)
     sizes = group[rows].unique_consecutive(return_counts=True)[1]
     size = sizes.repeat_interleave(sizes)
     start = (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
@@ -31,3 +28,35 @@ def link_rows(values: pl.Series, order: Tensor) -> Tensor:
             edges[:, filled : filled + len(place)] = rows[torch.stack([other, place])]
             filled += len(place)
     return edges
+
+
+def link_earlier_rows(group: Tensor, order: Tensor) -> Tensor:
+    """Links to each row the ``2 * REACH`` that come before it in its group."""
+    rows = _by_group(group, order)
+    parts = [torch.zeros(2, 0, dtype=torch.long)]
+    for distance in range(1, 2 * REACH + 1):
+        pairs = torch.stack([rows[:-distance], rows[distance:]])
+        parts.append(pairs[:, group[pairs[0]] == group[pairs[1]]])
+    return torch.cat(parts, dim=1)
+
+
+def link_transfers(ends: Tensor, order: Tensor, forward: bool) -> list[Tensor]:
+    """Links transfers, whose ``[2, N]`` ends are accounts of one kind.
+
+    The four relations are: the same sender, the same receiver, from a transfer into
+    an account to one out of it, and the reverse.
+    """
+    link = link_earlier_rows if forward else link_rows
+    size = len(order)
+    # Each transfer stands twice in the lists of the accounts: as sent and as received.
+    source, target = link(
+        ends.flatten(), torch.stack([order, order + size], 1).flatten()
+    )
+    chains = [(source >= size) & (target < size), (source < size) & (target >= size)]
+    pairs = torch.stack([source, target]) % size
+    return [*(link(end, order) for end in ends), *(pairs[:, each] for each in chains)]
+
+
+def _by_group(group: Tensor, order: Tensor) -> Tensor:
+    order = order[group[order] >= 0]
+    return order[group[order].argsort(stable=True)]

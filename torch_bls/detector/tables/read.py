@@ -1,30 +1,38 @@
-"""A table of nodes and a table of edges as one graph."""
+"""A fraud team's tables as one graph."""
 
 from collections.abc import Sequence
 
 import polars as pl
-import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from . import cells
-from .links import link_rows
-from .schema import Schema
-from .table import Source, Table, normalise
+from .columns import choose_columns, choose_levels
+from .edges import relation_names
+from .graph import Tables, build_graph
+from .joins import JoinSource, date_rows, fit_join, join_keys
+from .schema import Columns, LabelValues, Schema
+from .sheet import normalise
+from .sources import Source
+from .table import Table
 
 MIN_PER_CLASS = 20
-_UNNAMED_RELATION = "edges"
+
+Values = str | int | Sequence[str | int]
 
 
 def read_tables(
-    nodes: Source,
+    nodes: Source | None = None,
     edges: Source | None = None,
     *,
+    join: Sequence[JoinSource] = (),
     link: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    id: str = "id",
+    id: str | None = None,
     label: str = "label",
+    fraud: Values = (),
+    benign: Values = (),
+    unknown: Values = (),
     time: str | None = None,
     src: str = "src",
     dst: str = "dst",
@@ -32,58 +40,73 @@ def read_tables(
     edge_time: str | None = None,
     schema: Schema | None = None,
 ) -> Data:
-    """Reads CSV files, Parquet files, or Polars or pandas data frames.
+    """Reads CSV, xlsx or Parquet files, or Polars or pandas data frames.
+
+    Each table may also be a list of these, a folder or a zip archive.
 
     Args:
         nodes: One row for each node. Columns without another role are features.
-        edges: One row for each edge.
+        edges: One row for each edge. Its further columns are summarised for each
+            node. Without ``nodes``, the edges are scored, and hold the labels.
+        join: Pairs of a further table and ``"THEIRS=OURS"``: a column of it and one
+            of the nodes, or one name if they agree.
         link: Node columns that connect the rows with the same value.
-        ignore: Node columns to leave out.
-        categorical: Node columns to read as categories, even if they hold numbers.
-        id: The column of node ids.
+        ignore: Columns of any table to leave out.
+        categorical: Columns of any table to read as categories, whatever they hold.
+        id: The column of node ids; by default ``id``, or else the rows' numbers.
         label: The column of labels: 1, 0, or blank for unknown.
+        fraud: The label values that mean fraud, in place of 1.
+        benign: The label values that mean benign, in place of 0.
+        unknown: Further label values that mean unknown.
         time: The column of node times; by default ``time``, if there is one.
         src: The column of an edge's source.
         dst: The column of an edge's target.
         relation: The column of edge types; by default ``relation``, if there is one.
         edge_time: The column of edge times; by default ``time``, if there is one.
         schema: To read tables for scoring, the detector's ``schema``. It takes the
-            place of all options but ``ignore``, and labels become optional.
+            place of all options but ``join`` and ``ignore``, and labels are optional.
 
     Returns:
-        A graph for :class:`~torch_bls.BLSDetector`. Its nodes are in the order of
-        the rows, and ``ids`` holds their ids as a Polars series of text.
+        A graph for :class:`~torch_bls.BLSDetector`. Its nodes are the rows in their
+        order, and then the accounts that only the edges name. ``ids`` holds their
+        ids as a Polars series of text, ``schema.features`` names the columns of
+        ``x``, and the text ``notes`` lists what was not used, and why.
 
     Raises:
         ValueError: For a mistake in a table, with its file, column and row.
+
+    Example:
+        >>> data = read_tables("baskets.csv", join=[("lines.csv", "basket_id=id")])
     """
+    if nodes is None and edges is None:
+        raise ValueError("Give a table of nodes, a table of edges, or both")
+    joins = join_keys(join)
     if schema is not None:
-        id, src = schema.id, schema.src
-    node_table = Table(nodes, "nodes", normalise(id))
-    edge_table = None if edges is None else Table(edges, "edges", normalise(src))
-    if not len(node_table):
-        raise ValueError(f"{node_table.name} has no rows")
-    if schema is None:
-        schema = Schema(
-            id=normalise(id),
-            label=normalise(label),
-            time=_optional(node_table, time, "time"),
-            src=normalise(src),
-            dst=normalise(dst),
-            relation=_optional(edge_table, relation, "relation"),
-            edge_time=_optional(edge_table, edge_time, "time"),
-            has_edges=edge_table is not None,
-            link=_names(link),
-            ignore=_names(ignore),
-            kinds={},
-            relations=[],
-        )
-        schema = _complete(schema, node_table, edge_table, _names(categorical))
-        data = _graph(schema, node_table, edge_table)
-        _check_enough_labels(node_table, schema.label, data.y)
-        return data
-    _check_columns(schema, node_table, edge_table, _names(ignore))
-    return _graph(schema, node_table, edge_table)
+        tables = _open(schema, nodes, edges, joins, _names(ignore))
+        _check_columns(schema, tables.nodes, _names(ignore))
+        return build_graph(schema, tables, fitting=False)
+
+    time = time or (edge_time if nodes is None else None)
+    schema = Schema(
+        id=id and normalise(id),
+        label=normalise(label),
+        label_values=_label_values(fraud, benign, unknown),
+        src=normalise(src),
+        dst=normalise(dst),
+        relation=relation and normalise(relation),
+        link=_names(link),
+        nodes=Columns({}),
+        edges=None if nodes is None or edges is None else Columns({}),
+        scores_edges=nodes is None,
+    )
+    options = _names(ignore), _names(categorical)
+    times = time and normalise(time), edge_time and normalise(edge_time)
+    named = [*options[0], *options[1], *filter(None, times)]
+    tables = _open(schema, nodes, edges, joins, named, fitting=True)
+    _complete(schema, tables, [keys[:2] for keys in joins], *times, *options)
+    data = build_graph(schema, tables, fitting=True)
+    _check_labels(schema, tables.nodes, data)
+    return data
 
 
 def _names(names: Sequence[str]) -> list[str]:
@@ -92,137 +115,164 @@ def _names(names: Sequence[str]) -> list[str]:
     )
 
 
-def _optional(table: Table | None, name: str | None, default: str) -> str | None:
-    if table is None or (name is None and default not in table.columns):
-        return None
-    return table.column(normalise(name or default)).name
+def _label_values(*given: Values) -> LabelValues:
+    lists = []
+    for values in given:
+        values = values.split(",") if isinstance(values, str) else values
+        words = map(str, values if isinstance(values, Sequence) else [values])
+        spelt = cells.label_spelling(
+            pl.Series([w.strip() for w in words], dtype=pl.String)
+        )
+        lists.append(sorted(set(spelt)))
+    every = [value for values in lists for value in values]
+    if twice := [value for value in every if every.count(value) > 1]:
+        raise ValueError(f"The label value {twice[0]!r} is given two meanings")
+    return LabelValues(*lists)
 
 
-def _complete(
-    schema: Schema, nodes: Table, edges: Table | None, categorical: list[str]
-) -> Schema:
-    """Finds the kind of each column, and the relations."""
-    if edges is None and not schema.link:
-        raise ValueError("A graph needs a table of edges, or columns to link rows by")
-    for name in (schema.label, *schema.link, *schema.ignore, *categorical):
-        nodes.column(name)
-    if schema.label in (*schema.link, schema.id, schema.time):
-        nodes.fail(schema.label, "the labels cannot also be ids, times or links")
-    if schema.time in schema.ignore:
-        schema = schema._replace(time=None)
-
-    kinds = {}
-    for name in sorted(
-        nodes.columns.keys() - {schema.id, schema.label, *schema.ignore}
+def _open(
+    schema: Schema,
+    nodes: Source | None,
+    edges: Source | None,
+    joins: list[tuple[str, str, Source]],
+    named: list[str],
+    fitting: bool = False,
+) -> Tables:
+    """``named`` are the further columns that the user has mentioned."""
+    for role, given, needed in (
+        ("nodes", nodes, not schema.scores_edges),
+        ("edges", edges, schema.scores_edges or schema.edges is not None),
     ):
-        if name == schema.time:
-            kinds[name] = _time_kind(nodes, name)
-        elif name in categorical or name in schema.link:
-            kinds[name] = "category"
-        else:
-            kinds[name] = cells.kind_of(nodes, name)
-    relations = [] if edges is None else sorted(_relations(schema, edges).unique())
-    return schema._replace(
-        kinds=kinds, relations=[*relations, *map(_linked, schema.link)]
+        if needed != (given is not None):
+            had = "with" if needed else "without"
+            raise ValueError(
+                f"The detector was fitted {had} a table of {role}; score it so"
+            )
+    fitted = [(join.theirs, join.ours) for join in schema.joins]
+    if not fitting and fitted != [keys[:2] for keys in joins]:
+        had = ", ".join(map("=".join, fitted)) or "none"
+        raise ValueError(f"Join the same tables as at fitting (there: {had})")
+
+    ends, named = [schema.src, schema.dst], [*named, "time"]
+    wanted = [schema.id or "id", *schema.link, *schema.nodes.parsers, *named]
+    wanted.insert(0 if fitting else len(wanted), schema.label)
+    wanted += [ours for _, ours, _ in joins]
+    if schema.scores_edges:
+        rows, edges = Table(edges, "edges", ends + wanted), None
+    else:
+        rows = Table(nodes, "nodes", wanted)
+    if not len(rows):
+        raise ValueError(f"{rows.name} has no rows")
+    ends += [schema.relation or "relation", *named]
+    return Tables(
+        rows,
+        None if edges is None else Table(edges, "edges", ends),
+        [Table(source, "joined", [theirs, *named]) for theirs, _, source in joins],
     )
 
 
-def _linked(name: str) -> str:
-    return f"same {name}"
+def _optional(table: Table, name: str | None, default: str) -> str | None:
+    if name is not None:
+        table.require(name)
+    return name or (default if default in table else None)
 
 
-def _time_kind(table: Table, name: str) -> str:
-    kind = cells.kind_of(table, name)
-    if kind == "category":
-        table.refuse(name, table.column(name).is_not_null(), "is no date or number")
-    return kind
-
-
-def _relations(schema: Schema, edges: Table) -> pl.Series:
-    if schema.relation is None:
-        return pl.repeat(_UNNAMED_RELATION, len(edges), dtype=pl.String, eager=True)
-    return cells.levels(edges, schema.relation).fill_null(_UNNAMED_RELATION)
-
-
-def _check_columns(
-    schema: Schema, nodes: Table, edges: Table | None, ignore: list[str]
+def _complete(
+    schema: Schema,
+    tables: Tables,
+    joins: list[tuple[str, str]],
+    time: str | None,
+    edge_time: str | None,
+    ignore: list[str],
+    categorical: list[str],
 ) -> None:
-    if schema.has_edges != (edges is not None):
-        had = "with" if schema.has_edges else "without"
-        raise ValueError(f"The detector was fitted {had} a table of edges; score it so")
-    for name in (*schema.kinds, *schema.link):
-        if name not in nodes.columns:
-            nodes.fail(name, "the detector was fitted with it, but it is missing")
-    expected = {schema.id, schema.label, *schema.kinds, *schema.ignore, *ignore}
-    for name in sorted(nodes.columns.keys() - expected):
+    """Finds the role or the kind of every column, and the relations."""
+    nodes, edges, _ = tables
+    _check_names(schema, tables, joins, [*ignore, *categorical])
+    schema.id, time = _optional(nodes, schema.id, "id"), _optional(nodes, time, "time")
+    keys = [*schema.link, *(ours for _, ours in joins)]
+    if schema.label in (*keys, schema.id, time):
+        nodes.fail(schema.label, "the labels cannot also be ids, times or links")
+    ends = [schema.src, schema.dst]
+    schema.nodes = choose_columns(
+        nodes,
+        roles=[schema.id, schema.label, *ends * schema.scores_edges],
+        time=time,
+        ignore=ignore,
+        categorical=[*categorical, *keys],
+    )
+    if schema.scores_edges:
+        src, dst = ends
+        schema.relations = [
+            f"same {src}",
+            f"same {dst}",
+            f"into {src}",
+            f"out of {dst}",
+        ]
+    if edges is not None:
+        schema.relation = _optional(edges, schema.relation, "relation")
+        schema.edges = choose_columns(
+            edges,
+            roles=[*ends, schema.relation],
+            time=_optional(edges, edge_time, "time"),
+            ignore=ignore,
+            categorical=categorical,
+            label=schema.label,
+        )
+        choose_levels(edges, schema.edges)
+        date_rows(edges, schema.edges, schema.nodes)
+        schema.relations = sorted(relation_names(schema, edges).unique())
+    schema.relations += [f"same {name}" for name in schema.link]
+    schema.joins = [
+        fit_join(table, *keys, schema.nodes, schema.label, ignore, categorical)
+        for table, keys in zip(tables.joins, joins, strict=True)
+    ]
+
+
+def _check_names(
+    schema: Schema, tables: Tables, joins: list[tuple[str, str]], anywhere: list[str]
+) -> None:
+    nodes, edges, joined = tables
+    remedy = " Name the column of labels with --label."
+    if edges is not None and schema.label in edges:
+        remedy += (
+            " To score the edges, give --edges alone, and join the accounts twice: "
+            f"--join FILE id={schema.src} --join FILE id={schema.dst}."
+        )
+    nodes.require(schema.label, remedy)
+    if edges is not None:
+        nodes.require(
+            schema.id or "id", " Edges need ids: name their column with --id."
+        )
+    if (table := nodes if schema.scores_edges else edges) is not None:
+        for name, flag in ((schema.src, "--src"), (schema.dst, "--dst")):
+            table.require(name, f" Name your own with {flag}.")
+    for name in (*schema.link, *(ours for _, ours in joins)):
+        nodes.require(name)
+    for name in anywhere:
+        if not any(name in table for table in (edges or (), *joined)):
+            nodes.require(name)
+
+
+def _check_columns(schema: Schema, nodes: Table, ignore: list[str]) -> None:
+    expected = {schema.id, schema.label, *schema.nodes.parsers, *schema.nodes.unused}
+    expected |= {*ignore, *[schema.src, schema.dst] * schema.scores_edges}
+    for name in sorted(set(nodes.names) - expected):
         nodes.fail(name, "the detector was fitted without it. Remove or ignore it.")
 
 
-def _check_enough_labels(nodes: Table, name: str, y: Tensor) -> None:
-    frauds, benign = int((y == 1).sum()), int((y == 0).sum())
-    if min(frauds, benign) < MIN_PER_CLASS:
+def _check_labels(schema: Schema, nodes: Table, data: Data) -> None:
+    y = data.y[~data.background_mask] if "background_mask" in data else data.y
+    frauds, benign, unknown = (int((y == label).sum()) for label in (1, 0, -1))
+    if not benign and 0 < unknown <= frauds and schema.label_values == LabelValues():
         nodes.fail(
-            name,
-            f"{frauds} frauds and {benign} benign rows are too few. Fitting needs "
-            f"{MIN_PER_CLASS} of each.",
+            schema.label,
+            f"no row is benign, and {frauds} of {len(y)} are frauds. Say what the "
+            "values mean, with --fraud, --benign and --unknown.",
         )
-
-
-def _graph(schema: Schema, nodes: Table, edges: Table | None) -> Data:
-    ids = cells.text(nodes, schema.id)
-    nodes.refuse(schema.id, ids.is_null(), "is no id")
-    nodes.refuse(schema.id, ~ids.is_first_distinct(), "is the id of an earlier row too")
-    values = cells.values(nodes, schema.kinds)
-    x = torch.empty(len(nodes), len(schema.features), dtype=torch.float64)
-    for number, name in enumerate(schema.features):
-        x[:, number] = _tensor(values[name])
-    is_category = [schema.kinds[name] == "category" for name in schema.features]
-    data = Data(x=x, ids=ids, key=_tensor(cells.codes(ids)), schema=schema)
-    data.categorical = torch.tensor(is_category, dtype=torch.bool)
-    if schema.label in nodes.columns:
-        data.y = _tensor(cells.labels(nodes, schema.label))
-
-    order = data.key.argsort()  # The order of the rows may give the label away.
-    if schema.time is not None:
-        is_time = values[schema.time].is_finite().fill_null(False)
-        nodes.refuse(schema.time, ~is_time, "is no time, and every row needs one")
-        data.node_time = _tensor(values[schema.time])
-        order = order[data.node_time[order].argsort(stable=True)]
-
-    parts = [link_rows(cells.present(nodes, name), order) for name in schema.link]
-    first = len(schema.relations) - len(parts)
-    types = [torch.full_like(part[0], kind) for kind, part in enumerate(parts, first)]
-    if edges is not None:
-        parts.insert(0, _endpoints(schema, edges, ids, nodes.name))
-        types.insert(0, _edge_types(schema, edges, schema.relations[:first]))
-    data.edge_index, data.edge_type = torch.cat(parts, dim=1), torch.cat(types)
-    if edges is not None and (name := schema.edge_time or ""):
-        time = _tensor(cells.values(edges, {name: _time_kind(edges, name)})[name])
-        data.edge_time = time.new_full(data.edge_type.shape, torch.nan)
-        data.edge_time[: len(time)] = time
-    return data
-
-
-def _endpoints(schema: Schema, edges: Table, ids: pl.Series, nodes: str) -> Tensor:
-    ends = []
-    for name in (schema.src, schema.dst):
-        index = _positions(cells.text(edges, name), ids)
-        edges.refuse(name, index.is_null(), f"is not an id in {nodes}")
-        ends.append(_tensor(index))
-    return torch.stack(ends)
-
-
-def _edge_types(schema: Schema, edges: Table, known: list[str]) -> Tensor:
-    index = _positions(_relations(schema, edges), pl.Series(known, dtype=pl.String))
-    problem = "is a relation that the detector was not fitted on"
-    edges.refuse(schema.relation or schema.src, index.is_null(), problem)
-    return _tensor(index)
-
-
-def _positions(column: pl.Series, among: pl.Series) -> pl.Series:
-    numbers = pl.int_range(len(among), eager=True)
-    return column.replace_strict(among, numbers, default=None, return_dtype=pl.Int64)
-
-
-def _tensor(column: pl.Series) -> Tensor:
-    return torch.from_numpy(column.to_numpy(writable=True))
+    if min(frauds, benign or unknown) < MIN_PER_CLASS:
+        nodes.fail(
+            schema.label,
+            f"{frauds} frauds and {benign} benign rows are too few. Fitting needs "
+            f"{MIN_PER_CLASS} of each. With no benign row, unlabelled ones stand in.",
+        )

@@ -1,25 +1,90 @@
-"""How a pair of tables became a graph, so that later tables become the same one."""
+"""How tables became a graph, so that later tables become the same one.
 
-from typing import NamedTuple
+Column names are in lower case, with underscores for spaces.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+# A "time" is a date or a number, whichever its cells are.
+Kind = Literal["number", "date", "clock", "category", "time"]
+STYLES = {
+    "number": ["decimal point", "decimal comma"],
+    "date": ["day first", "month first"],
+    "clock": ["clock"],
+}
 
 
-class Schema(NamedTuple):
-    """Column names are in lower case, with underscores for spaces."""
+class Parser(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a column is read. Without a ``style``, no cell showed which it has."""
 
-    id: str
+    kind: Kind
+    style: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.style not in (None, *STYLES.get(self.kind, ())):
+            raise ValueError(f"a {self.kind} has no style {self.style!r}")
+
+
+class Columns(Struct, forbid_unknown_fields=True):
+    """How one table is read."""
+
+    parsers: dict[str, Parser]  # of the features and the time
+    time: str | None = None  # the column that dates a row
+    unused: dict[str, str] = {}  # with the reason for each
+    levels: dict[str, list[str]] = {}  # the values of a category that get a rate
+    amounts: list[str] = []  # the numbers with the most distinct values, most first
+
+    def __post_init__(self) -> None:
+        if not {self.time, *self.levels, *self.amounts} <= {None, *self.parsers}:
+            raise ValueError("a column has no parser")
+
+
+class Join(Struct, forbid_unknown_fields=True):
+    """A further table. A parent has one row for each key, and a child several."""
+
+    theirs: str
+    ours: str
+    is_parent: bool
+    columns: Columns
+
+
+class LabelValues(Struct, forbid_unknown_fields=True):
+    """Those that the user named, in place of the usual ones."""
+
+    fraud: list[str] = []
+    benign: list[str] = []
+    unknown: list[str] = []
+
+
+class Schema(Struct, forbid_unknown_fields=True, kw_only=True):
+    id: str | None
     label: str
-    time: str | None
+    label_values: LabelValues = field(default_factory=LabelValues)
     src: str
     dst: str
     relation: str | None
-    edge_time: str | None
-    has_edges: bool
     link: list[str]
-    ignore: list[str]
-    kinds: dict[str, str]  # "number", "date" or "category", by feature and time
-    relations: list[str]  # by edge type
+    nodes: Columns
+    edges: Columns | None
+    joins: list[Join] = []
+    scores_edges: bool = False  # whether the rows of an edge table are the nodes
+    derives: bool = True  # whether ``x`` has derived columns
+    relations: list[str] = []  # by edge type
+    features: list[str] = []  # the columns of ``x``
 
     @property
-    def features(self) -> list[str]:
-        """The columns of ``x``, which do not depend on the order in the file."""
-        return sorted(self.kinds.keys() - {self.time})
+    def kinds(self) -> dict[str, str]:
+        """The kind of each column of the nodes that is read."""
+        return {name: parser.kind for name, parser in self.nodes.parsers.items()}
+
+    @property
+    def links_forward(self) -> bool:
+        """Whether every edge runs from an earlier row to a later one."""
+        return self.scores_edges and self.nodes.time is not None
+
+    def matches(self, other: "Schema") -> bool:
+        """Whether the two give graphs with the same features and relations."""
+        first, second = ((s.features, s.relations, s.kinds) for s in (self, other))
+        return first == second

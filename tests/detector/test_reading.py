@@ -1,18 +1,18 @@
 import bz2
 import datetime
 import gzip
-import itertools
+import io
 import math
+import zipfile
 
+import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 import torch
 from torch.testing import assert_close
 
 from torch_bls.detector import read_tables
-from torch_bls.detector.tables import cells
-from torch_bls.detector.tables.links import REACH, link_rows
-from torch_bls.detector.tables.table import Table
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +21,9 @@ def clean(tables):
 
 
 def assert_same(actual, expected):
-    assert actual.schema == expected.schema
+    assert actual.schema.matches(expected.schema)
     assert actual.ids.equals(expected.ids)
-    for key in ("x", "y", "edge_index", "edge_type"):
+    for key in ("x", "y", "key", "edge_index", "edge_type"):
         assert_close(actual[key], expected[key], rtol=0, atol=0, equal_nan=True)
 
 
@@ -51,7 +51,42 @@ def amounts(frame, spell):
     return frame.with_columns(amount=pl.Series([spell(v) for v in frame["amount"]]))
 
 
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        page = book.create_sheet(title)
+        for row in rows:
+            page.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def rows(frame):
+    return [frame.columns, *frame.rows()]
+
+
+def zipped(**members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(f"{name}.csv", content)
+    return file.getvalue()
+
+
 SAVED = {
+    "text.xlsx": lambda f: workbook(a=rows(f)),
+    "typed.XLSX": lambda f: workbook(
+        notes=[["Exported in May"]],
+        a=[["Accounts"], [], *rows(f.with_columns(pl.col("opened").str.to_date()))],
+    ),
+    "months.xlsx": lambda f: workbook(a=rows(f[:70]), b=rows(f[70:])),
+    "months.zip": lambda f: zipped(
+        a=csv(f[:70]), b=csv(f[70:].select(f.columns[::-1]), separator=";"), _meta=b"\0"
+    ),
+    "stray.csv": lambda f: csv(f).replace("ñ".encode(), b"\xf1", 1),
+    "mac.csv": lambda f: csv(f, line_terminator="\r")[:-1],
+    "floats.csv": lambda f: csv(f.with_columns(pl.col("age", "label") * 1.0)),
     "plain.csv": csv,
     "[odd] *name.csv": csv,
     "packed.csv.gz": lambda f: gzip.compress(csv(f)),
@@ -92,10 +127,88 @@ def test_parquet_and_pandas(tables, clean, tmp_path):
     )
     typed.write_parquet(tmp_path / "nodes.parquet")
     assert_same(read_tables(tmp_path / "nodes.parquet", edges), clean)
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame(nodes.to_dict(as_series=False))
+    frame = pd.DataFrame(nodes.to_dict(as_series=False))
     assert_same(read_tables(frame, edges), clean)
     assert_same(read_tables(frame.set_index("id"), edges), clean)
+    assert_same(read_tables(frame.set_index("id", drop=False), edges), clean)
+    frame = frame.convert_dtypes().astype({"country": "category"})
+    frame["opened"] = pd.to_datetime(frame["opened"], utc=True).dt.tz_convert(
+        "Asia/Seoul"
+    )
+    assert_same(data := read_tables(frame.rename_axis("row"), edges), clean)
+    assert "index 'row'" in data.notes
+
+
+def test_several_files_and_a_folder(tables, clean, tmp_path):
+    nodes, edges = tables
+    nodes[:100].write_csv(tmp_path / "a.csv")
+    nodes[100:].write_parquet(tmp_path / "b.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    assert_same(read_tables(tmp_path, [edges[:5], edges[5:]]), clean)
+    put(nodes[100:], "label", 3, "maybe").write_csv(tmp_path / "c.csv")
+    with pytest.raises(ValueError, match=r"c.csv, column 'label', row 5: 'maybe'"):
+        read_tables([tmp_path / "a.csv", tmp_path / "c.csv"])
+    with pytest.raises(ValueError, match="only one of them has the column 'age'"):
+        read_tables([nodes[:9], nodes[9:].drop("age")])
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_quotes_and_blocks(tables, tmp_path, monkeypatch, late):
+    monkeypatch.setattr("torch_bls.detector.tables.delimited.MAX_LINE", 997)
+    places = [300, 301] if late else [0, 1]
+    nodes = tables[0].with_columns(pl.col("country").str.replace(",", ""))
+    nodes = put(nodes, "country", places, ['5" disk', 'two\nlines, "quoted"'])
+    (tmp_path / "n.csv").write_bytes(csv(nodes).replace(b'"5"" disk"', b'5" disk'))
+    assert_same(read_tables(tmp_path / "n.csv"), read_tables(nodes))
+
+
+def test_ids_follow_a_subgraph(clean):
+    nodes = torch.tensor([30, 7, 399])
+    assert clean.subgraph(nodes).ids.to_list() == ["0030", "0007", "0399"]
+    assert clean.clone().subgraph(nodes).subgraph(torch.tensor([1])).ids[0] == "0007"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.csv.gz",
+            lambda: gzip.compress(b"0,1\n" * 2**18) * 2000,
+            "100 times its size",
+        ),
+        ("a.zip", lambda: zipped(a=bytes(2**26 + 1)), "100 times its size"),
+        ("a.xlsx", lambda: zipped(a=bytes(2**26 + 1)), "100 times its size"),
+        (
+            "a.csv.gz",
+            lambda: gzip.compress(b"label" + b"," * 10**6),
+            "1,000,001 columns",
+        ),
+        ("a.csv", lambda: b"id,label\n" + b"1" * 2**21, "line that reaches the limit"),
+        ("a.csv", lambda: b'id,label\n1,"0\n2,1\n', "row 2: a cell that opens with a"),
+        ("a.csv.gz", lambda: gzip.compress(b"id,label\n")[:-9], "cannot be read"),
+        ("a.xlsx", lambda: b"id,label\n", "cannot be read"),
+        (
+            "a.xlsx",
+            lambda: workbook(a=[["key"]]),
+            "no column 'label'. It begins with 'key'",
+        ),
+        ("a.parquet", lambda: b"PAR1", "cannot be read"),
+        ("a.zip", zipped, "holds no file"),
+    ],
+)
+def test_limits_and_damage(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content())
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        read_tables(tmp_path / name)
+
+
+def test_a_far_cell_in_a_workbook_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for cell in ("A1", "NTP1", "A1048576"):
+        book.active[cell] = "label" if cell == "A1" else "far"
+    book.save(tmp_path / "far.xlsx")
+    with pytest.raises(ValueError, match=r"far.xlsx unpacks to more than the limit"):
+        read_tables(tmp_path / "far.xlsx")
 
 
 def put(frame, name, row, value):
@@ -108,10 +221,11 @@ def put(frame, name, row, value):
         (0, "id", "0001", "'0001' is the id of an earlier row"),
         (0, "id", None, "a blank is no id"),
         (0, "label", "maybe", "'maybe' is no label"),
+        (0, "id", "4.1E+17", "'4.1E\\+17' is an id that has lost digits"),
         (0, "label", "2", "'2' is no label"),
         (0, "amount", "#DIV/0!", "'#DIV/0!' is not a number"),
         (0, "opened", "2024-02-30", "'2024-02-30' is not a date"),
-        (1, "dst", "7", "'7' is not an id in .*0.csv"),
+        (1, "dst", "7", "'7' is not an id in .*0.csv, but .* leading zeros"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(
@@ -136,10 +250,13 @@ def test_a_mistake_is_named_with_its_place(
         (lambda f: b"PK\x03\x04 a workbook", "not text"),
         (
             lambda f: csv(f.rename({"id": "key"})),
-            "no column 'id'. It begins with 'key,",
+            "no column 'id'. .* Edges need ids",
         ),
         (lambda f: csv(f.drop("label")), "no column 'label'. Its columns are 'id', "),
-        (lambda f: csv(f.rename({"age": "AMOUNT"})), "two columns named 'amount'"),
+        (
+            lambda f: csv(f.rename({"age": "AMOUNT"})),
+            "two columns named 'amount' .* Rename",
+        ),
         (
             lambda f: csv(f.with_columns(label=0)),
             "0 frauds and 400 benign rows are too",
@@ -179,7 +296,7 @@ def test_relations_times_and_links(tables):
             "src": ["0001", "0002"],
             "dst": "0003",
             "Relation": ["Pays", "calls"],
-            "time": [5, 9],
+            "time": ["1970-01-01 00:00:05", "1970-01-01 00:00:09"],
         }
     )
     data = read_tables(tables[0], edges, link=["device"], time="opened")
@@ -190,36 +307,10 @@ def test_relations_times_and_links(tables):
     assert "opened" not in data.schema.features
     with pytest.raises(ValueError, match="row 2: 'owes' is a relation that"):
         read_tables(tables[0], put(edges, "Relation", 1, "owes"), schema=data.schema)
+    with pytest.raises(ValueError, match="'time': it must hold a date"):
+        read_tables(tables[0], edges.with_columns(time=5), time="opened")
     with pytest.raises(ValueError, match="labels cannot also be"):
         read_tables(tables[0], link=["label"])
-
-
-def test_small_groups_become_cliques():
-    sizes = {"a": 1, "b": 2, "c": 7, "d": 2 * REACH, "e": 2 * REACH + 1, None: 5}
-    values = [value for value, size in sizes.items() for _ in range(size)]
-    pairs = itertools.permutations(range(len(values)), 2)
-    expected = [[i, j] for i, j in pairs if values[i] == values[j] is not None]
-    edges = link_rows(pl.Series(values), torch.randperm(len(values)))
-    assert sorted(edges.t().tolist()) == expected
-
-
-def test_a_large_group_stays_linear():
-    size = 50_000
-    order = torch.randperm(size)
-    source, target = order.argsort()[link_rows(pl.Series(["x"] * size), order)]
-    assert (target.bincount() == 2 * REACH).all()
-    steps = ((source - target + REACH) % size - REACH).unique().tolist()
-    assert steps == [step for step in range(-REACH, REACH + 1) if step]
-
-
-def test_links_do_not_follow_the_order_of_rows(tables):
-    def links(nodes):
-        data = read_tables(nodes, link=["country"])
-        return set(
-            zip(*(data.ids[end.numpy()] for end in data.edge_index), strict=True)
-        )
-
-    assert links(tables[0]) == links(tables[0].sort("label"))
 
 
 def test_real_tables(real_data):
@@ -227,32 +318,11 @@ def test_real_tables(real_data):
     eth = read_tables(
         *(folder / f"eth_phishing/{n}.csv.gz" for n in ("nodes", "edges"))
     )
-    assert (eth.x.shape, eth.num_edges) == ((100_599, 14), 219_786)
+    assert (eth.num_nodes, eth.num_edges) == (100_599, 219_786)
+    ours, theirs = map(eth.schema.features.index, ("most eth received", "in_eth_max"))
+    assert_close(eth.x[:, ours].nan_to_num(), eth.x[:, theirs], rtol=1e-4, atol=1e-6)
     assert (eth.y + 1).bincount().tolist() == [97_239, 1_700, 1_660]
     yelp = read_tables(folder / "yelpchi/reviews.csv", link=["user"])
     assert (
         90_000 < yelp.num_edges <= 98_630
     )  # the published relation, less large groups
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        ["1.5", "NA", "-2e3", "", "nan", "+.5", "inf"],
-        ["1", "-", "20"],
-        ["1.234", "12.000"],
-        ["1.234", "1,5"],
-        ["1.5", "$3"],
-        ["", "null"],
-    ],
-)
-def test_plain_numbers_are_read_as_all_others(monkeypatch, values):
-    table = Table(pl.DataFrame({"id": range(len(values)), "a": values}), "nodes", "id")
-
-    def read():
-        found = cells._readings(table, "a", "number")
-        return {way: column.to_list() for way, column in found.items()}
-
-    quick = read()
-    monkeypatch.setattr(cells, "_plain_readings", lambda _: {})
-    assert quick == read()
