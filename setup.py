@@ -18,11 +18,12 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-AVX2 = ["-mavx2", "-mfma", "-mpopcnt"]
+AVX2 = ["-mavx2", "-mfma", "-mpopcnt", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 COMMON = ["-O3", "-std=c++20", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
-# Machine code for Turing, Ampere and Hopper; newer GPUs compile the PTX.
-DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+# Machine code from Turing to Blackwell; other GPUs since Hopper compile the PTX.
+ARCHITECTURES = ["7.5", "8.0", "9.0+PTX"]
+IF_NVCC_KNOWS_THEM = ["10.0", "12.0"]
 
 
 def find_torch() -> Path | None:
@@ -45,8 +46,16 @@ def find_nvcc() -> str | None:
     )
 
 
+def default_architectures() -> str:
+    known = subprocess.run(
+        [find_nvcc(), "--list-gpu-arch"], capture_output=True, text=True, check=False
+    ).stdout.split()
+    newer = [a for a in IF_NVCC_KNOWS_THEM if f"compute_{a.replace('.', '')}" in known]
+    return " ".join(ARCHITECTURES + newer)
+
+
 def architecture_flags() -> list[str]:
-    listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCHITECTURES
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or default_architectures()
     flags = []
     for entry in listed.replace(";", " ").split():
         number = entry.removesuffix("+PTX").replace(".", "")

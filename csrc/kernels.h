@@ -3,116 +3,201 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 
-#include <torch/headeronly/util/BFloat16.h>
-#include <torch/headeronly/util/Half.h>
+#ifdef __CUDACC__
+#define BLS_ANY_DEVICE __host__ __device__
+#else
+#define BLS_ANY_DEVICE
+#endif
 
 namespace bls {
 
-using torch::headeronly::BFloat16;
-using torch::headeronly::Half;
+// Kernels compute in double for kDouble, and in float otherwise. Below, a matrix
+// that is called "real" has that type.
+enum class Type { kFloat, kDouble, kHalf, kBFloat16 };
 
-// Row i of a sparse matrix holds the entries [begin[i], end[i]). Rows ascend
-// and may leave gaps, which is how self loops are passed over.
-template <typename Index>
+BLS_ANY_DEVICE constexpr int bytes_of(Type type) {
+  return type == Type::kDouble ? 8 : type == Type::kFloat ? 4 : 2;
+}
+
+// Rows of numbers, `stride` bytes apart. An optional one is false when absent.
+struct Matrix {
+  char* data = nullptr;
+  const char* end = nullptr;  // of the memory that may be read
+  int64_t width = 0, stride = 0;
+  Type type = Type::kFloat;
+
+  BLS_ANY_DEVICE explicit operator bool() const { return data; }
+
+  template <typename T>
+  BLS_ANY_DEVICE T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data + index * stride);
+  }
+
+  BLS_ANY_DEVICE Matrix columns(int64_t first, int64_t count) const {
+    return {data ? data + first * bytes_of(type) : data, end, count, stride, type};
+  }
+};
+
+// int32 or int64, so that a caller's indices are read where they lie.
+struct Indices {
+  const void* data;
+  bool wide;
+
+  BLS_ANY_DEVICE int64_t operator[](int64_t i) const {
+    return wide ? static_cast<const int64_t*>(data)[i]
+                : static_cast<const int32_t*>(data)[i];
+  }
+};
+
+// Row i holds the entries [ptr[i], ptr[i + 1]), which need not cover all of `col`.
 struct Rows {
-  const Index* begin;
-  const Index* end;
-  const Index* col;
+  Indices ptr, col;
   int64_t num_rows, num_cols, num_entries;
+  bool loops;  // whether an entry in column i of row i is a self loop
+  int device;
+  const void* tensor;  // that of `col`, for device_memory
+};
+
+// Memory from torch's allocator, for work that is queued on the current stream.
+std::shared_ptr<void> device_memory(const Rows&, int64_t bytes);
+
+// The CPU's layout for dense graphs, which cpu/blocks.h describes.
+struct Blocks {
+  template <typename T>
+  struct Array {
+    const T* data = nullptr;
+    int64_t size = 0;
+  };
+  Array<int32_t> parts, blocks, segments, rows, nodes, slot;
+  Array<uint16_t> col;
+};
+
+// The entries that a layer aggregates over. With a `threshold`, a neighbour counts
+// if its distance is at most its target's threshold, or if that is NaN.
+struct Edges : Rows {
+  // Where an entry's per-edge data lies; without it, at the entry's position. The
+  // loop that is added to row i has the slot num_entries + i.
+  const int32_t* slot;
+  bool transposed;    // whether the rows are the sources, and not the targets
+  bool added, given;  // which self loops count
+  Matrix row_prob, col_prob, threshold;
+  Blocks blocks;
+
+  BLS_ANY_DEVICE int64_t num_slots() const {
+    return num_entries + (!added ? 0 : num_rows < num_cols ? num_rows : num_cols);
+  }
+};
+
+// threshold[i] = the ceil(rho * degree)-th smallest distance of row i, without its
+// self loops. It is NaN where the row has nothing to drop.
+struct Selection {
+  Rows rows;
+  Matrix source, target;           // probabilities, float or double
+  int64_t numerator, denominator;  // rho
+  const bool* active;              // optional; false keeps every edge
+  Matrix threshold;                // [num_rows, 1]
+  float* degree;  // [2, num_rows] kept entries, without and with the self loops
+  bool* keep;     // [num_entries], optional
+};
+
+// The number of entries of each row that count, and a mark in the slot of each.
+struct Census {
+  Edges edges;
+  float* degree;  // [num_rows], optional
+  bool* keep;     // [num_slots], optional and cleared
+};
+
+// out[i - first] = row_scale[i] * sum_j weight[ij] * col_scale[j] * x[j]
+//                  + base_scale * base[i], for the rows [first, last).
+struct Aggregation {
+  Edges edges;
+  int64_t first, last;
+  Matrix x;
+  Matrix weight, row_scale, col_scale, base_scale;  // real and optional
+  Matrix base;                                      // optional, of the type of `out`
+  Matrix out;
+};
+
+// out[ij] = target[i] . source[j]
+struct EdgeDots {
+  Edges edges;
+  Matrix source, target;
+  Matrix out;  // [num_slots, 1], real and zeroed
+};
+
+enum class Score {
+  kScalar,    // GAT: LeakyReLU(query[i] + key[j] + edge[ij])
+  kAdditive,  // GATv2: att . LeakyReLU(query[i] + key[j])
+  kDot,       // Transformer: query[i] . key[j]
+};
+
+// For each head, out[i] = sum_j dropout(softmax_j(score[ij])) * value[j].
+struct Attention {
+  Edges edges;
+  Score score;
+  int64_t heads, channels;
+  Matrix key, query;  // [nodes, heads] and real for kScalar; otherwise as `value`
+  Matrix value;       // [sources, heads * channels]
+  Matrix att, edge;   // real: [1, heads * channels], [num_slots, heads]
+  double slope, dropout;
+  const int64_t* seed;  // given with dropout
+};
+
+// What the backward pass knows of one head of a target, in one cache line.
+enum Term { kTop, kInverseSum, kMeanDot, kScalarQuery, kTerms };
+
+struct AttentionForward : Attention {
+  Matrix bias;     // optional
+  Matrix out;      // with the bias
+  Matrix plain;    // optional, without it
+  Matrix softmax;  // [targets, heads * 2], real: kTop and kInverseSum
+};
+
+// terms = softmax, plain . grad and, for kScalar, query.
+struct AttentionTerms {
+  int64_t num_rows, heads, channels;
+  int device;
+  Matrix softmax, plain, grad, query;
+  Matrix terms;  // [targets, heads * kTerms], real
+};
+
+// The gradients of the nodes that are the rows of `edges`.
+struct AttentionBackward : Attention {
+  Matrix grad, terms;
+  Matrix grad_own;    // of query, or of key if transposed; before the factor `att`
+  Matrix grad_value;  // if transposed
+  Matrix grad_edge;   // if transposed and `edge` is given; zeroed
+  Matrix grad_query;  // if transposed, kScalar and kScattersQuery
+};
+
+// A sum for each thread saves the CPU a pass. A GPU would need atomics.
+#ifdef USE_CUDA
+constexpr bool kScattersQuery = false;
+#else
+constexpr bool kScattersQuery = true;
+#endif
+
+struct Probe {  // a launch that does nothing, to see whether launches work
   int device;
 };
 
-// The rows that a layer aggregates over. Per-edge data (`keep`, weights,
-// scores) is indexed by slot, so that a matrix and its transpose share it.
-struct Edges : Rows<int32_t> {
-  const int32_t* slot;  // null: an entry's slot is its position
-  const bool* keep;     // null: every entry is kept
-};
+void run(const Probe&);
+void run(const Selection&);
+void run(const Census&);
+void run(const Aggregation&);
+void run(const EdgeDots&);
+void run(const AttentionForward&);
+void run(const AttentionTerms&);
+void run(const AttentionBackward&);
 
-template <typename Index, typename Prob>
-struct Selection {
-  Rows<Index> rows;
-  const Prob* source;  // [num_cols, classes]
-  const Prob* target;  // [num_rows, classes]
-  int64_t classes;
-  int64_t numerator, denominator;  // rho
-  bool* keep;                      // [num_entries], true in the gaps
-};
-
-// out[i] = row_scale[i] * sum_j weight[ij] * col_scale[j] * f(x[j]), where f is
-// the identity or, given `gate`, the derivative of LeakyReLU at x[j] + gate[i].
-template <typename T>
-struct Aggregation {
-  Edges edges;
-  int64_t heads, channels;
-  const T* x;          // [num_cols, heads, channels]
-  const T* weight;     // [num_entries, heads] or null
-  const T* row_scale;  // [num_rows] or null
-  const T* col_scale;  // [num_cols] or null
-  const T* gate;       // [num_rows, heads, channels] or null
-  T slope;
-  T* out;  // [num_rows, heads, channels]
-};
-
-// out[ij] = target[i] . source[j] or, given `att`,
-// att . LeakyReLU(target[i] + source[j]).
-template <typename T>
-struct Scoring {
-  Edges edges;
-  int64_t heads, channels;
-  const T* source;  // [num_cols, heads, channels]
-  const T* target;  // [num_rows, heads, channels]
-  const T* att;     // [heads, channels] or null
-  T slope;
-  T* out;  // [num_entries, heads], zeroed
-};
-
-// out = the softmax over each row of LeakyReLU(source[j] + target[i] + edge[ij])
-// or, given that result and its gradient, the gradient of the inner sum.
-template <typename T>
-struct Softmax {
-  Edges edges;
-  int64_t heads;
-  const T* source;  // [num_cols, heads] or null
-  const T* target;  // [num_rows, heads] or null
-  const T* edge;    // [num_entries, heads] or null
-  T slope;
-  const T* alpha;  // [num_entries, heads] or null
-  const T* grad;   // as alpha
-  T* out;          // [num_entries, heads], zeroed
-};
-
-// out[i] = sum_j value[ij], or the number of kept entries without `value`.
-template <typename T>
-struct RowSum {
-  Edges edges;
-  int64_t heads;
-  const T* value;  // [num_entries, heads] or null
-  T* out;          // [num_rows, heads]
-};
-
-template <typename Index, typename Prob>
-void run(const Selection<Index, Prob>&);
-template <typename T>
-void run(const Aggregation<T>&);
-template <typename T>
-void run(const Scoring<T>&);
-template <typename T>
-void run(const Softmax<T>&);
-template <typename T>
-void run(const RowSum<T>&);
-
-#define BLS_INSTANTIATE(Job)            \
-  template void run(const Job<float>&); \
-  template void run(const Job<double>&);
-
-#define BLS_INSTANTIATE_SELECTION(Index)              \
-  template void run(const Selection<Index, float>&);  \
-  template void run(const Selection<Index, double>&); \
-  template void run(const Selection<Index, Half>&);   \
-  template void run(const Selection<Index, BFloat16>&);
+// Calls body(Real{}) with the type in which `type` is summed.
+template <typename Body>
+void with_real(Type type, const Body& body) {
+  type == Type::kDouble ? body(double{}) : body(float{});
+}
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::runtime_error(message);

@@ -10,12 +10,13 @@
 
 namespace bls {
 
+constexpr uintptr_t kHugePage = 1 << 21;
+
 inline void prefer_huge_pages([[maybe_unused]] void* data,
                               [[maybe_unused]] uint64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHuge = 1 << 21;
-  const uintptr_t from = (uintptr_t(data) + kHuge - 1) & -kHuge,
-                  to = (uintptr_t(data) + bytes) & -kHuge;
+  const uintptr_t from = (uintptr_t(data) + kHugePage - 1) & -kHugePage,
+                  to = (uintptr_t(data) + bytes) & -kHugePage;
   if (from < to) madvise(reinterpret_cast<void*>(from), to - from, MADV_HUGEPAGE);
 #endif
 }

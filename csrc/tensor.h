@@ -21,29 +21,73 @@ using Shape = std::initializer_list<int64_t>;
 template <typename T>
 constexpr ScalarType kType = torch::headeronly::CppTypeToScalarType<T>::value;
 
+inline ScalarType real_type(const Tensor& tensor) {
+  const bool wide = tensor.scalar_type() == ScalarType::Double;
+  return wide ? ScalarType::Double : ScalarType::Float;
+}
+
 // Reads the arguments of one call, all of which share the device of `like`.
 struct Arguments {
   const Tensor& like;
 
   template <typename T>
   const T* read(const char* name, const Tensor& tensor, Shape shape) const {
-    auto check = [&](bool condition, const char* fault) {
-      if (!condition) throw std::runtime_error(std::string(name) + fault);
-    };
-    check(tensor.scalar_type() == kType<T>, " has the wrong dtype");
-    check(tensor.is_cpu() == like.is_cpu() &&
-              tensor.get_device_index() == like.get_device_index(),
-          " is on another device");
-    check(tensor.sizes().equals(shape), " has the wrong shape");
-    check(tensor.is_contiguous(), " must be contiguous");
-    // An empty tensor has no memory, but to a kernel null means "not given".
-    static const T nothing{};
-    return tensor.numel() ? static_cast<const T*>(tensor.const_data_ptr()) : &nothing;
+    const void* data = memory(name, tensor, shape, kType<T>);
+    check(tensor.is_contiguous(), name, " must be contiguous");
+    return static_cast<const T*>(data);
   }
 
   template <typename T>
   const T* read(const char* name, const OptTensor& tensor, Shape shape) const {
     return tensor ? read<T>(name, *tensor, shape) : nullptr;
+  }
+
+  Indices indices(const char* name, const Tensor& tensor) const {
+    if (tensor.scalar_type() == ScalarType::Long)
+      return {read<int64_t>(name, tensor, {tensor.numel()}), true};
+    return {read<int32_t>(name, tensor, {tensor.numel()}), false};
+  }
+
+  // [rows, width] with any distance between rows, or [rows] for a width of one.
+  Matrix matrix(const char* name, const OptTensor& given, int64_t rows, int64_t width,
+                ScalarType type) const {
+    if (!given) return {};
+    const Tensor& tensor = *given;
+    const bool flat = width == 1 && tensor.dim() == 1;
+    char* data = flat ? memory(name, tensor, {rows}, type)
+                      : memory(name, tensor, {rows, width}, type);
+    const bool empty = rows == 0 || width == 0;
+    check(empty || width == 1 || tensor.stride(1) == 1, name, " must be contiguous");
+    const int64_t bytes = tensor.element_size();
+    const int64_t stride = empty ? 0 : tensor.stride(0) * bytes;
+    return {data, data + (empty ? 0 : (rows - 1) * stride + width * bytes), width,
+            stride, float_type(name, type)};
+  }
+
+ private:
+  static void check(bool condition, const char* name, const char* fault) {
+    if (!condition) throw std::runtime_error(std::string(name) + fault);
+  }
+
+  static Type float_type(const char* name, ScalarType type) {
+    if (type == ScalarType::Double) return Type::kDouble;
+    if (type == ScalarType::Half) return Type::kHalf;
+    if (type == ScalarType::BFloat16) return Type::kBFloat16;
+    check(type == ScalarType::Float, name, " has the wrong dtype");
+    return Type::kFloat;
+  }
+
+  char* memory(const char* name, const Tensor& tensor, Shape shape,
+               ScalarType type) const {
+    check(tensor.scalar_type() == type, name, " has the wrong dtype");
+    check(tensor.is_cpu() == like.is_cpu() &&
+              tensor.get_device_index() == like.get_device_index(),
+          name, " is on another device");
+    check(tensor.sizes().equals(shape), name, " has the wrong shape");
+    // An empty tensor has no memory, but to a kernel null means "not given".
+    alignas(8) static char nothing[8];
+    if (tensor.numel() == 0) return nothing;
+    return static_cast<char*>(const_cast<void*>(tensor.const_data_ptr()));
   }
 };
 
@@ -66,49 +110,35 @@ inline int64_t size(const Tensor& tensor, int64_t dim) {
   return tensor.size(dim);
 }
 
-template <typename Index>
-Rows<Index> read_rows(const Tensor& begin, const Tensor& end, const Tensor& col,
-                      int64_t num_cols) {
+inline Rows read_rows(const Tensor& ptr, const Tensor& col, int64_t num_cols,
+                      bool loops) {
   const Arguments in{col};
-  const int64_t num_rows = begin.numel(), num_entries = col.numel();
-  return {in.read<Index>("begin", begin, {num_rows}),
-          in.read<Index>("end", end, {num_rows}),
-          in.read<Index>("col", col, {num_entries}),
-          num_rows,
+  require(ptr.numel() > 0, "ptr has the wrong shape");
+  require(0 <= num_cols && num_cols < INT32_MAX && ptr.numel() <= INT32_MAX,
+          "too many nodes for int32");
+  return {in.indices("ptr", ptr),
+          in.indices("col", col),
+          ptr.numel() - 1,
           num_cols,
-          num_entries,
-          col.get_device_index()};
+          col.numel(),
+          loops,
+          col.get_device_index(),
+          &col};
 }
 
-inline Edges read_edges(const Tensor& begin, const Tensor& end, const Tensor& col,
-                        const OptTensor& slot, const OptTensor& keep,
-                        int64_t num_cols = INT32_MAX) {
-  const Arguments in{col};
-  require(num_cols <= INT32_MAX && col.numel() <= INT32_MAX,
-          "too many nodes or edges for int32");
-  return {read_rows<int32_t>(begin, end, col, num_cols),
-          in.read<int32_t>("slot", slot, {col.numel()}),
-          in.read<bool>("keep", keep, {col.numel()})};
-}
+// The bits of an operator's `flags`, as torch_bls/ops/kernels.py sets them.
+enum Flag { kLoops = 1, kAdded = 2, kGiven = 4, kTransposed = 8 };
 
-template <typename T>
-Aggregation<T> read_aggregation(const Edges& edges, const Tensor& col, const Tensor& x,
-                                int64_t num_inputs, const OptTensor& weight,
-                                const OptTensor& row_scale, const OptTensor& col_scale,
-                                const OptTensor& gate, double slope,
-                                const Tensor& out) {
-  const Arguments in{col};
-  const int64_t heads = out.size(1), channels = out.size(2);
-  return {edges,
-          heads,
-          channels,
-          in.read<T>("x", x, {num_inputs, heads, channels}),
-          in.read<T>("weight", weight, {edges.num_entries, heads}),
-          in.read<T>("row_scale", row_scale, {edges.num_rows}),
-          in.read<T>("col_scale", col_scale, {edges.num_cols}),
-          in.read<T>("gate", gate, {out.size(0), heads, channels}),
-          T(slope),
-          write<T>(out)};
+inline Edges read_edges(const Tensor& ptr, const Tensor& col, const OptTensor& slot,
+                        int64_t num_cols, int64_t flags) {
+  Edges edges = {};
+  static_cast<Rows&>(edges) = read_rows(ptr, col, num_cols, flags & kLoops);
+  edges.slot = Arguments{col}.read<int32_t>("slot", slot, {col.numel()});
+  edges.transposed = flags & kTransposed;
+  edges.added = edges.loops && flags & kAdded;
+  edges.given = !edges.loops || flags & kGiven;
+  require(edges.num_slots() < INT32_MAX, "too many edges for int32");
+  return edges;
 }
 
 // Calls body(T{}) with the one of Types that the tensor holds.

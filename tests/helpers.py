@@ -28,39 +28,15 @@ def make_edges(sources, targets=None, count=120, device="cpu"):
     return edges[:, torch.randperm(edges.size(1))].to(device)
 
 
-def make_calls(device, dtype, heads, channels, degrees, indirect=True, cols=50):
-    """One call of each kernel and mode, on rows with gaps between them."""
-    ptr, col = make_csr(degrees, cols, device, torch.int32)
-    begin, end, size = ptr[:-1], torch.maximum(ptr[:-1], ptr[1:] - 1), len(col)
-    slot = torch.randperm(size).int().to(device) if indirect else None
-    rows = begin, end, col, slot, torch.rand(size, device=device) < 0.6
-
-    def random(*shape):
-        return torch.randn(shape, dtype=dtype, device=device)
-
-    x, y = random(cols, heads, channels), random(len(begin), heads, channels)
-    s, t, w = random(cols, heads), random(len(begin), heads), random(size, heads)
-    calls = [
-        ("aggregate", (*rows[:4], None, x, None, None, None, None, 0.0)),
-        ("aggregate", (*rows, x, w, random(len(begin)), random(cols), None, 0.0)),
-        ("aggregate", (*rows, x, w, None, None, y, 0.2)),
-        ("scatter", (*rows, y, w, random(len(begin)), random(cols), None, 0.0, cols)),
-        ("scatter", (*rows, y, None, None, None, x, 0.2, cols)),
-        ("score", (*rows, x, y, None, 0.0)),
-        ("score", (*rows, x, y, random(heads, channels), 0.2)),
-        ("softmax", (*rows, s, t, w, 0.2, None, None)),
-        ("softmax", (*rows, None, None, 40 * w, 1.0, None, None)),
-        ("softmax", (*rows, s, t, None, 0.2, random(size, heads).abs() / 9, w)),
-        ("row_sum", (*rows, w)),
-        ("row_sum", (*rows, None)),
-    ]
-    return [call for call in calls if call[0] != "scatter" or device.type == "cpu"]
-
-
 def break_argument(rng, value):
     if isinstance(value, int):  # None is so large that it would be allocated.
         return rng.choice([-1, 0, 1, value - 1, -(2**63), 2**63 - 1, 2**31 + 5])
-    if not isinstance(value, torch.Tensor):
+    if isinstance(value, (list, tuple)) and value and rng.random() < 0.9:
+        place = rng.randrange(len(value))
+        return [
+            break_argument(rng, v) if i == place else v for i, v in enumerate(value)
+        ]
+    if not isinstance(value, torch.Tensor) or value.dim() == 0:
         return value
     is_index = value.dtype in (torch.int32, torch.int64)
     if is_index and value.numel() and rng.random() < 0.8:

@@ -72,6 +72,32 @@ def test_selection_runs_on_the_current_stream():
     assert torch.equal(mask, wanted)
 
 
+def test_a_graph_built_on_one_stream_serves_another():
+    layer = activate(BLSConv(SAGEConv(8, 8), 0.5)).cuda()
+    x, edge_index = torch.randn(30, 8, device="cuda"), make_edges(30, device="cuda")
+    wanted = layer(x, edge_index.clone())
+    torch.cuda.synchronize()
+    for _ in range(2):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            out = layer(x, edge_index)
+        torch.cuda.synchronize()
+        assert torch.equal(out, wanted)
+
+
+@torch.no_grad()
+def test_a_captured_layer_outlives_its_edges():
+    layer = activate(BLSConv(SAGEConv(8, 8), 0.5)).cuda().eval()
+    x, edge_index = torch.randn(30, 8, device="cuda"), make_edges(30, device="cuda")
+    wanted, graph = layer(x, edge_index), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = layer(x, edge_index)
+    del edge_index
+    litter = [torch.zeros(128, dtype=torch.int32, device="cuda") for _ in range(99)]
+    graph.replay()
+    del litter
+    assert torch.equal(out, wanted)
+
+
 def test_mixed_devices_are_refused():
     rowptr, col = make_csr([2], 1, "cuda")
     with pytest.raises(ValueError, match="one device"):

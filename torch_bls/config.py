@@ -13,6 +13,10 @@ def show_config() -> None:
     print(f"torch_bls        {__version__}")
     print(f"torch            {torch.__version__}, {torch.get_num_threads()} threads")
     print(f"torch_geometric  {torch_geometric.__version__}")
-    print(f"CPU kernels      {describe('cpu')}")
-    cuda = describe("cuda") if torch.version.cuda else "none: torch has no CUDA"
-    print(f"CUDA kernels     {cuda}")
+    print(f"CPU kernels      {describe(torch.device('cpu'))}")
+    if not torch.cuda.is_available():
+        reason = "torch sees no GPU" if torch.version.cuda else "torch has no CUDA"
+        print(f"CUDA kernels     none: {reason}")
+        return
+    for index in range(torch.cuda.device_count()):
+        print(f"CUDA kernels     {index}: {describe(torch.device('cuda', index))}")

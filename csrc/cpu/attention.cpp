@@ -1,171 +1,163 @@
-// Per-edge scores and their softmax, on the kept edges only.
-#include <cmath>
-
-#include "schedule.h"
+// Attention in one pass over the edges. A row's softmax is a state that merges: the
+// top score so far, and the sums of the weights and of the values relative to it.
+#include "scores.h"
 
 namespace bls {
 namespace {
 
-template <typename V, typename T>
-BLS_INLINE V leaky_relu(V value, T slope) {
-  return value > 0 ? value : value * slope;
-}
+template <typename Real>
+class Attender final : public Scorer<Real> {
+  using Base = Scorer<Real>;
+  using Base::head_of, Base::kWidth;
+  using typename Base::PerEntry;
+  using typename Base::V;
 
-template <bool Additive, int Lanes, typename T>
-void score_batch(const Scoring<T> job, const Kept& kept) {
-  using V = Vector<T, Lanes>;
-  constexpr int kGroup = 4;  // edges that share each load of the target
-  const int64_t heads = job.heads, channels = job.channels, width = heads * channels;
-  // The last vector of a head ends with it, and skips lanes already counted.
-  const int64_t last = channels - Lanes;
-  const auto fresh = iota<V>() >= T((Lanes - channels % Lanes) % Lanes);
+  struct Softmax {  // It follows the sum of the values.
+    Real top, total;
+    bool has_entries;
+  };
 
-  for (int r = 0; r < kept.num_rows; ++r) {
-    const T* target = job.target + kept.row[r] * width;
-    for (int i = kept.offset[r], end = kept.offset[r + 1]; i < end; i += kGroup) {
-      const T* source[kGroup];
-      T* out[kGroup];
-#pragma GCC unroll 4
-      for (int g = 0; g < kGroup; ++g) {
-        const int edge = std::min(i + g, end - 1);
-        source[g] = job.source + kept.col[edge] * width;
-        out[g] = job.out + kept.slot[edge] * heads;
-        prefetch(job.source + kept.col[edge + Kept::kLookAhead] * width, width);
-      }
-      const auto term = [&](int g, int64_t c) {
-        const V a = load<V>(source[g] + c), b = load<V>(target + c);
-        if constexpr (Additive)
-          return leaky_relu(a + b, job.slope) * load<V>(job.att + c);
-        else
-          return a * b;
-      };
-      for (int64_t head = 0, base = 0; head < heads; ++head, base += channels) {
-        V sum[kGroup];
-#pragma GCC unroll 4
-        for (int g = 0; g < kGroup; ++g) sum[g] = fresh ? term(g, base + last) : V{};
-        for (int64_t c = 0; c < last; c += Lanes)
-#pragma GCC unroll 4
-          for (int g = 0; g < kGroup; ++g) sum[g] += term(g, base + c);
-#pragma GCC unroll 4
-        for (int g = 0; g < kGroup; ++g) out[g][head] = reduce(sum[g], kAdd);
-      }
+ public:
+  static int64_t state_bytes(const Attention& job) { return Base::sum_bytes(job) + 64; }
+
+  explicit Attender(const AttentionForward& job)
+      : Base(job),
+        job_(job),
+        sum_bytes_(Base::sum_bytes(job)),
+        bytes_(state_bytes(job)) {}
+
+  Inputs inputs(int64_t head) const override {
+    const Matrix value = head_of(job_.value, head), key = head_of(job_.key, head);
+    return {value, is_shared() ? Matrix{} : key};
+  }
+
+  void visit(const Batch& batch, const Inputs& inputs, int64_t head,
+             char* states) override {
+    const Matrix& key = inputs[is_shared() ? 0 : 1];
+    Real *z = z_, *weight = weight_;
+    if (job_.score == Score::kScalar) gather(key, batch.col, batch.size, z);
+    this->score(batch, key, head_of(job_.query, head), head, z);
+
+    // Each step is a loop of its own, so that short rows do not wait for each other.
+    constexpr Real kLowest = std::numeric_limits<Real>::lowest();
+    const Real slope = this->outer_slope();
+    const auto score_at = [&](int i) { return leaky_relu(load<V>(z + i), slope); };
+    const auto softmax_at = [&](int s) -> Softmax& {
+      return softmax_of(states + batch.place[s] * bytes_);
+    };
+    Real top[Run::kRows], decay[Run::kRows + kWidth] = {};
+    for (int s = 0; s < batch.count; ++s) {
+      Softmax& softmax = softmax_at(s);
+      const Real before = softmax.has_entries ? softmax.top : kLowest;
+      top[s] = softmax.top =
+          std::max(before, Base::fold(batch, s, kLowest, kMax, score_at));
+      decay[s] = before - top[s];
+      softmax.has_entries = true;
     }
+    for (int s = 0; s < batch.count; s += kWidth)
+      store(decay + s, exponential(load<V>(decay + s)));
+    Base::spread(batch, weight, [&](int s) { return top[s]; });
+    for (int i = 0; i < batch.size; i += kWidth)
+      store(weight + i, exponential(score_at(i) - load<V>(weight + i)));
+    for (int s = 0; s < batch.count; ++s)
+      softmax_at(s).total =
+          softmax_at(s).total * decay[s] +
+          Base::fold(batch, s, 0, kAdd, [&](int i) { return load<V>(weight + i); });
+
+    this->drop(batch, head, weight);
+    read_features<Real>(Reading::kWeighted, batch,
+                        {.x = inputs[0],
+                         .weight = weight,
+                         .decay = decay,
+                         .sums = states,
+                         .state_bytes = bytes_});
   }
-}
 
-// exp of non-positive values, in place. Overruns by up to a vector.
-void exponentiate(float* values, int64_t size) {
-  using V = Vector<float>;
-  using Bits = Vector<uint32_t>;
-  constexpr float kRound = 0x1.8p23f;  // Adding it leaves an integer in the low bits.
-  for (int64_t i = 0; i < size; i += kSize<V>) {
-    const V x = load<V>(values + i);
-    const V shifted = x * 1.44269504f + kRound, n = shifted - kRound;
-    const V r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2
-    V series = splat<V>(1.f / 5040);
-    for (float factorial : {720.f, 120.f, 24.f, 6.f, 2.f, 1.f, 1.f})
-      series = series * r + 1 / factorial;
-    store(values + i, x < -87.f ? V{} : series * V((Bits(shifted) + 127) << 23));
+  void merge(char* state, const char* other) const override {
+    Softmax& a = softmax_of(state);
+    const Softmax b = load<Softmax>(other + sum_bytes_);
+    const Real top = std::max(a.top, b.top);
+    const Real of_a = std::exp(a.top - top), of_b = std::exp(b.top - top);
+    for (int64_t i = 0; i < sum_bytes_; i += sizeof(V))
+      store(state + i, load<V>(state + i) * of_a + load<V>(other + i) * of_b);
+    a = {top, a.total * of_a + b.total * of_b, true};
   }
-}
 
-void exponentiate(double* values, int64_t size) {
-  for (int64_t i = 0; i < size; ++i) values[i] = std::exp(values[i]);
-}
-
-// Folds values[from:to] in vectors. Reads up to a vector past `to`.
-template <typename T, typename F>
-BLS_INLINE T fold(const T* values, int from, int to, T neutral, const F& f) {
-  using V = Vector<T>;
-  V result = splat<V>(neutral);
-  for (int i = from; i < to; i += kSize<V>)
-    result = f(result, iota<V>() < T(to - i) ? load<V>(values + i) : splat<V>(neutral));
-  return reduce(result, f);
-}
-
-// values[i] = f(values[i], per_row(row)) for each row of the batch.
-template <typename T, typename PerRow, typename F>
-BLS_INLINE void update_rows(const Kept& kept, T* values, const PerRow& per_row,
-                            const F& f) {
-  using V = Vector<T>;
-  // All rows are read first, and no vector is loaded across a pending store.
-  T operand[Batch::kRows];
-  for (int r = 0; r < kept.num_rows; ++r)
-    operand[r] = per_row(r, kept.offset[r], kept.offset[r + 1]);
-  T* __restrict spread = values + kept.size + kSize<V>;
-  for (int r = 0; r < kept.num_rows; ++r) {
-    int i = kept.offset[r];
-    do store(spread + i, splat<V>(operand[r]));
-    while ((i += kSize<V>) < kept.offset[r + 1]);
+  void finish(const int32_t* rows, int64_t count, int64_t head,
+              const char* states) const override {
+    const Matrix out = head_of(job_.out, head), plain = head_of(job_.plain, head);
+    const Matrix bias = head_of(job_.bias, head), kept = head_of(job_.softmax, head);
+    with_storage<Real>(out.type, [&]<typename S>(S) {
+      const typename S::RowAccess access(out.width);
+      for (int64_t r = 0; r < count; ++r) {
+        const char* state = states + r * bytes_;
+        const Softmax softmax = load<Softmax>(state + sum_bytes_);
+        const Real inverse = softmax.total == 0 ? 0 : 1 / softmax.total;
+        const int64_t row = rows[r];
+        kept.row<Real>(row)[kTop] = softmax.top;
+        kept.row<Real>(row)[kInverseSum] = inverse;
+        for (int64_t v = 0; v <= access.last; ++v) {
+          const V mean = load<V>(state + v * sizeof(V)) * inverse;
+          if (plain) access.write(plain, row, v, mean);
+          access.write(out, row, v, bias ? mean + access.read(bias, 0, v) : mean);
+        }
+      }
+    });
   }
-  for (int i = 0; i < kept.size; ++i) values[i] = f(values[i], spread[i]);
-}
 
-template <typename T>
-void softmax_head(const Softmax<T> job, const Kept kept, int64_t head,
-                  Scratch<T>& scratch) {
-  const int64_t heads = job.heads, size = kept.size, stride = 2 * (size + kLanes<T>);
-  T* __restrict z = scratch.reserve(2 * stride);
-  T* __restrict y = z + stride;
-  const auto at_slot = [&](auto* data, int i) -> auto& {
-    return data[kept.slot[i] * heads + head];
-  };
-  const auto sum_of = [&](const T* values) {
-    return [=](int, int from, int to) { return fold(values, from, to, T(0), kAdd); };
-  };
-
-  std::fill_n(z, size + kLanes<T>, 0);
-  if (job.source)
-    for (int i = 0; i < size; ++i) z[i] = job.source[kept.col[i] * heads + head];
-  if (job.target)
-    update_rows(
-        kept, z,
-        [&](int r, int, int) { return job.target[kept.row[r] * heads + head]; }, kAdd);
-  if (job.edge)
-    for (int i = 0; i < size; ++i) z[i] += at_slot(job.edge, i);
-
-  if (job.grad) {
-    for (int i = 0; i < size; ++i) y[i] = at_slot(job.alpha, i) * at_slot(job.grad, i);
-    update_rows(kept, y, sum_of(y), [](T, T sum) { return sum; });
-    for (int i = 0; i < size; ++i) z[i] = z[i] > 0 ? 1 : job.slope;
-    for (int i = 0; i < size; ++i)
-      z[i] *= at_slot(job.alpha, i) * (at_slot(job.grad, i) - y[i]);
-  } else {
-    for (int i = 0; i < size; ++i) z[i] *= z[i] > 0 ? 1 : job.slope;
-    update_rows(
-        kept, z,
-        [&](int, int from, int to) { return -fold(z, from, to, T(-INFINITY), kMax); },
-        kAdd);
-    exponentiate(z, size);
-    update_rows(kept, z, sum_of(z), [](T value, T sum) { return value / sum; });
+ private:
+  bool is_shared() const {
+    return job_.score != Score::kScalar && job_.key.data == job_.value.data &&
+           job_.key.stride == job_.value.stride;
   }
-  for (int i = 0; i < size; ++i) at_slot(job.out, i) = z[i];
+
+  Softmax& softmax_of(char* state) const {
+    return *reinterpret_cast<Softmax*>(state + sum_bytes_);
+  }
+
+  const AttentionForward& job_;
+  const int64_t sum_bytes_, bytes_;
+  PerEntry z_, weight_;
+};
+
+template <typename S>
+void compute_terms(const AttentionTerms job, int64_t first, int64_t last) {
+  using Real = typename S::Real;
+  const typename S::RowAccess access(job.channels);
+  for (int64_t row = first; row < last; ++row)
+    for (int64_t head = 0; head < job.heads; ++head) {
+      const Matrix plain = job.plain.columns(head * job.channels, job.channels);
+      const Matrix grad = job.grad.columns(head * job.channels, job.channels);
+      typename S::V dot = {};
+      for (int64_t v = 0; v <= access.last; ++v)
+        dot += access.read(plain, row, v) * access.read(grad, row, v);
+      Real* terms = job.terms.row<Real>(row) + head * kTerms;
+      std::copy_n(job.softmax.row<Real>(row) + 2 * head, 2, terms);
+      terms[kMeanDot] = reduce(dot, kAdd);
+      terms[kScalarQuery] = job.query ? job.query.row<Real>(row)[head] : 0;
+    }
 }
 
 }  // namespace
 
-template <typename T>
-void run(const Scoring<T>& job) {
-  if (job.channels == 0) return;
-  with_lanes<T>(job.channels, [&]<int Lanes>(std::integral_constant<int, Lanes>) {
-    parallel_gather<T>(job.edges, job.heads * job.channels,
-                       [&](const Kept& kept, Scratch<T>&) {
-                         job.att ? score_batch<true, Lanes>(job, kept)
-                                 : score_batch<false, Lanes>(job, kept);
-                       });
+void run(const AttentionForward& job) {
+  with_real(job.value.type, [&]<typename Real>(Real) {
+    walk_heads(job, Attender<Real>::state_bytes(job), false,
+               [&](int64_t) { return std::make_unique<Attender<Real>>(job); });
   });
 }
 
-template <typename T>
-void run(const Softmax<T>& job) {
-  parallel_kept<T>(job.edges, 2 * job.heads,
-                   [&](const Kept& kept, Scratch<T>& scratch) {
-                     for (int64_t head = 0; head < job.heads; ++head)
-                       softmax_head(job, kept, head, scratch);
-                   });
+void run(const AttentionTerms& job) {
+  const int64_t step = 1 + (1 << 17) / job.plain.width;
+  with_real(job.plain.type, [&]<typename Real>(Real) {
+    with_storage<Real>(job.plain.type, [&]<typename S>(S) {
+      parallel_tasks((job.num_rows + step - 1) / step, [&] {
+        return [&](int64_t task) {
+          compute_terms<S>(job, task * step, std::min(job.num_rows, (task + 1) * step));
+        };
+      });
+    });
+  });
 }
-
-BLS_INSTANTIATE(Scoring)
-BLS_INSTANTIATE(Softmax)
 
 }  // namespace bls

@@ -42,7 +42,7 @@ BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
     int64_t between = 0;
     for (int64_t i = 0; i < n; i += kWidth) {
       const V v = load<V>(keys + i);
-      between += compress(spare + between, v, V((v > low) & (v < high)));
+      between += compress(spare + between, v, bitmask(v > low) & bitmask(v < high));
     }
     if (between < k) return high;
     n = between;

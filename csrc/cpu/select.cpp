@@ -1,170 +1,161 @@
-// Eq. 5 and the top-rho selection of each row, in one pass over the edges.
+// Eq. 5 and the threshold of each row, in one pass over the edges.
 #include "../distance.h"
-#include "parallel.h"
 #include "quickselect.h"
+#include "rows.h"
 
 namespace bls {
 namespace {
 
-template <typename Index, typename Prob>
+constexpr int64_t kLongestShared = 1 << 15;  // The threads share a longer row's keys.
+
+template <typename Real>
 class Selector {
-  using Real = typename Distance<Prob>::Real;
-  using Key = typename Distance<Prob>::Key;
+  using Key = typename Distance<Real>::Key;
+  static constexpr Key kLoop = Distance<Real>::kMax, kNaN = Distance<Real>::kNaN;
   static constexpr int kWidth = kLanes<Key>;
   static constexpr int kTiny = std::min(kWidth, 8);  // rows ranked in a register
-  static constexpr int kBytes = 32;                  // of the mask per step
-  // Short rows alone would keep too few cache misses in flight.
-  static constexpr int kLookAhead = 48;
 
  public:
-  explicit Selector(const Selection<Index, Prob>& job) : job_(job) {
-    for (int degree = 0; degree <= kTiny; ++degree) {
-      tiny_quota_[degree] = quota(degree);
-      if (quota(degree) == degree) whole_degree_ = degree;
+  explicit Selector(const Selection& job) : job_(job) {
+    if (job.active && !*job.active) job_.numerator = job_.denominator;
+    for (int degree = 0; degree <= kTiny; ++degree)
+      tiny_quota_[degree] = quota(job_, degree);
+  }
+
+  void operator()(const Run& run) {
+    read(run.start, run.size());
+    // Rows write whole vectors of the mask, and later rows overwrite the excess.
+    uint8_t* keep = job_.keep ? keep_.reserve(run.size()) : nullptr;
+    for (int r = 0; r < run.count; ++r) {
+      const int offset = run.offset[r], size = run.offset[r + 1] - offset;
+      if (size <= kTiny) {
+        select_tiny(run.first + r, offset, size, keep ? keep + offset : keep);
+      } else {
+        Key* keys = keys_.reserve(size);
+        const int64_t loops = write_keys(run.first + r, offset, size, keys);
+        select_long(run.first + r, keys, size, loops, keep ? keep + offset : keep);
+      }
+    }
+    if (keep) std::memcpy(job_.keep + run.start, keep, run.size());
+  }
+
+  // Gathers the probabilities of these entries, class by class.
+  void read(int64_t start, int64_t size) {
+    col_ = col_memory_.reserve(size);
+    read_columns(job_.rows, start, size, col_);
+    std::fill_n(col_ + size, kWidth, 0);
+    stride_ = size + kWidth;
+    other_ = other_memory_.reserve(stride_ * job_.source.width);
+    for (int64_t c = 0; c < job_.source.width; ++c) {
+      gather(job_.source.columns(c, 1), col_, size, other_ + c * stride_);
+      std::fill_n(other_ + c * stride_ + size, kWidth, 0);
     }
   }
 
-  void operator()(const Batch& batch) {
-    const Rows<Index> rows = job_.rows;
-    const int64_t size = batch.stop - batch.start;
-    const uint32_t* col = read_columns(batch);
-    // Rows write whole vectors of the mask. What they overrun is set to true,
-    // which is right for gaps and whole rows, and later rows overwrite it.
-    uint8_t* keep = keep_.reserve(size);
-    std::memset(keep, true, size);
+  // Writes whole vectors. Returns the number of self loops, which rank last of all.
+  int64_t write_keys(int64_t row, int64_t offset, int64_t size, Key* keys) const {
+    Vector<Key> loops = {};
+    for (int64_t i = 0; i < size; i += kWidth) {
+      const Vector<Key> some = keys_at<kWidth>(row, offset + i);
+      loops -= (some == kLoop) & (iota<Vector<Key>>() < Key(size - i));
+      store(keys + i, some);
+    }
+    return reduce(loops, kAdd);
+  }
 
-    // Listing the rows that drop something avoids a branch that cannot be
-    // predicted on sparse graphs.
-    int32_t todo[Batch::kRows];
-    int count = 0;
-    for (int64_t row = batch.first, whole = whole_degree_; row < batch.last; ++row) {
-      todo[count] = row - batch.first;
-      count += rows.end[row] - rows.begin[row] > whole;
+  void select_long(int64_t row, Key* keys, int64_t size, int64_t loops, uint8_t* keep) {
+    const int64_t degree = size - loops, wanted = quota(job_, degree);
+    const Key threshold =
+        wanted < degree ? quickselect(keys, size, wanted, spare_.reserve(size)) : kNaN;
+    store(keys + size, splat<Vector<Key>>(kLoop));
+    Vector<Key> kept = {};
+    for (int64_t i = 0; i < size; i += kWidth) {
+      const Vector<Key> some = load<Vector<Key>>(keys + i);
+      kept -= some <= threshold;
+      if (keep) store(keep + i, to_bytes((some <= threshold) | (some == kLoop)));
     }
-    for (int i = 0; i < count; ++i) {
-      const int64_t row = batch.first + todo[i];
-      const int64_t offset = rows.begin[row] - batch.start;
-      const int64_t degree = rows.end[row] - rows.begin[row];
-      if (degree <= kTiny)
-        select_tiny(row, col + offset, degree, keep + offset);
-      else
-        select_long(row, col + offset, degree, keep + offset);
-    }
-    if (size) std::memcpy(job_.keep + batch.start, keep, size);
+    write_row(row, threshold, reduce(kept, kAdd), loops);
   }
 
  private:
-  int64_t quota(int64_t degree) const {
-    return (degree * job_.numerator - 1 + job_.denominator) / job_.denominator;
-  }
-
-  // A validated and padded copy, which a vector can read past a row's end.
-  const uint32_t* read_columns(const Batch& batch) {
-    using Unsigned = std::make_unsigned_t<Index>;
-    const int64_t size = batch.stop - batch.start;
-    require(size < INT32_MAX - kBytes, "a node has 2^31 or more neighbours");
-    const Index* __restrict from = job_.rows.col + batch.start;
-    uint32_t* __restrict col = col_.reserve(size);
-    const Unsigned last =
-        std::min<int64_t>(job_.rows.num_cols - 1, std::numeric_limits<Index>::max());
-    Unsigned signs = 0;
-    for (int64_t i = 0; i < size; ++i) {
-      col[i] = from[i];
-      signs |= from[i] | (last - from[i]);
-    }
-    require(Index(signs) >= 0, "a column index is out of range");
-    std::fill_n(col + size, kLookAhead + 16, 0);
-    for (int i = 0; i < kLookAhead; ++i)
-      __builtin_prefetch(job_.source + col[i] * job_.classes);
-    return col;
-  }
-
   template <int Lanes>
-  static BLS_INLINE Vector<Key, Lanes> distances(const Prob* source, const Prob* target,
-                                                 int64_t classes, const uint32_t* col) {
+  BLS_INLINE Vector<Key, Lanes> keys_at(int64_t row, int64_t offset) const {
     using Reals = Vector<Real, Lanes>;
     using Keys = Vector<Key, Lanes>;
-    const auto magnitude = [](Reals value) {
-      return Keys(value) & Distance<Prob>::kMax;
-    };
-    const auto term = [&](int64_t c) {
-      const Reals other =
-          generate<Reals>([&](int lane) { return source[col[lane] * classes + c]; });
-      return magnitude(other - Real(target[c]));
-    };
-    Keys sum = term(0);
-    for (int64_t c = 1; c < classes; ++c) sum = magnitude(Reals(sum) + Reals(term(c)));
-    return kMin(sum, splat<Keys>(Distance<Prob>::kNaN));
+    const Real* own = job_.target.row<Real>(row);
+    Reals sum = magnitude(load<Reals>(other_ + offset) - own[0]);
+    for (int64_t c = 1; c < job_.source.width; ++c)
+      sum = magnitude(sum +
+                      magnitude(load<Reals>(other_ + c * stride_ + offset) - own[c]));
+    const auto is_loop = load<Vector<int32_t, Lanes>>(col_ + offset) ==
+                         int32_t(job_.rows.loops ? row : -1);
+    return __builtin_convertvector(is_loop, Keys) ? splat<Keys>(kLoop)
+                                                  : kMin(Keys(sum), splat<Keys>(kNaN));
   }
 
-  // Calls body(classes), with a constant in the usual cases.
-  template <typename Body>
-  BLS_INLINE void with_classes(const Body& body) const {
-    if (job_.classes == 1)
-      body(std::integral_constant<int64_t, 1>{});
-    else if (job_.classes == 2)
-      body(std::integral_constant<int64_t, 2>{});
-    else
-      body(job_.classes);
-  }
-
-  BLS_INLINE void select_tiny(int64_t row, const uint32_t* col, int degree,
-                              uint8_t* keep) {
+  BLS_INLINE void select_tiny(int64_t row, int offset, int size, uint8_t* keep) {
     using Keys = Vector<Key, kTiny>;
-    const Keys lane = iota<Keys>(), beyond = lane >= degree;
-    Keys keys;
-    with_classes([&](auto classes) {
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i)
-        __builtin_prefetch(job_.source + col[kLookAhead + i] * classes);
-      keys = distances<kTiny>(job_.source, job_.target + row * classes, classes, col);
-    });
-    keys = kMax(keys, beyond & Distance<Prob>::kNaN);
+    const Keys keys =
+        iota<Keys>() < size ? keys_at<kTiny>(row, offset) : splat<Keys>(kLoop);
+    const int degree = __builtin_popcount(bitmask(keys != kLoop));
     Keys rank = {};
 #pragma GCC unroll 8
     for (int other = 0; other < kTiny; ++other) rank -= keys[other] < keys;
-    const Keys kept = (rank < tiny_quota_[degree]) | beyond;
-    store(keep, to_bytes(kept));
+    const Key wanted = tiny_quota_[degree];
+    const Keys kept = rank < wanted;
+    if (keep) store(keep, to_bytes(kept | (keys == kLoop)));
+    const Key threshold =
+        std::max(reduce(Keys(keys & kept), kMax), -Key(wanted == degree) & kNaN);
+    write_row(row, threshold, __builtin_popcount(bitmask(kept)), size - degree);
   }
 
-  void select_long(int64_t row, const uint32_t* col, int64_t degree, uint8_t* keep) {
-    Key* keys = keys_.reserve(degree);
-    with_classes([&, source = job_.source, target = job_.target](auto classes) {
-      for (int64_t i = 0; i < degree; i += kWidth)
-        store(keys + i,
-              distances<kWidth>(source, target + row * classes, classes, col + i));
-    });
-    const auto threshold =
-        quickselect(keys, degree, quota(degree), spare_.reserve(degree));
-
-    std::fill_n(keys + degree, kBytes, -1);
-    write_mask(keys, 0, degree, threshold, keep);
+  BLS_INLINE void write_row(int64_t row, Key threshold, int64_t kept, int64_t loops) {
+    *job_.threshold.row<Real>(row) = load<Real>(&threshold);
+    job_.degree[row] = kept;
+    job_.degree[job_.rows.num_rows + row] = kept + loops;
   }
 
-  static BLS_INLINE void write_mask(const Key* __restrict keys, int64_t from,
-                                    int64_t to, Key limit, uint8_t* __restrict keep) {
-    for (int64_t i = from; i < to; i += kBytes)
-      for (int j = 0; j < kBytes; ++j) keep[i + j] = keys[i + j] <= limit;
-  }
-
-  const Selection<Index, Prob> job_;
+  Selection job_;
   Key tiny_quota_[kTiny + 1];
-  int whole_degree_ = 0;  // Rows up to this degree keep every edge.
-  Scratch<uint32_t> col_;
+  Scratch<int32_t> col_memory_;
+  Scratch<Real> other_memory_;
   Scratch<Key> keys_, spare_;
   Scratch<uint8_t> keep_;
+  int32_t* col_ = nullptr;
+  Real* other_ = nullptr;
+  int64_t stride_ = 0;  // between the classes of other_
 };
+
+template <typename Real>
+void select_hub(const Selection& job, int64_t row) {
+  constexpr int64_t kPiece = 1 << 12;
+  const int64_t start = job.rows.ptr[row], size = job.rows.ptr[row + 1] - start;
+  require(size < INT32_MAX - kPiece, "a node has 2^31 or more neighbours");
+  Scratch<typename Distance<Real>::Key> memory;
+  auto* keys = memory.reserve(size);
+  std::atomic<int64_t> loops{0};
+  parallel_tasks((size + kPiece - 1) / kPiece, [&] {
+    return [&, selector = Selector<Real>(job)](int64_t piece) mutable {
+      const int64_t offset = piece * kPiece, count = std::min(kPiece, size - offset);
+      selector.read(start + offset, count);
+      loops += selector.write_keys(row, 0, count, keys + offset);
+    };
+  });
+  Scratch<uint8_t> mask;
+  uint8_t* keep = job.keep ? mask.reserve(size) : nullptr;
+  Selector<Real>(job).select_long(row, keys, size, loops, keep);
+  if (keep) std::memcpy(job.keep + start, keep, size);
+}
 
 }  // namespace
 
-template <typename Index, typename Prob>
-void run(const Selection<Index, Prob>& job) {
-  const Rows<Index>& rows = job.rows;
-  parallel_batches(rows, job.classes, [&] { return Selector<Index, Prob>(job); });
-  std::fill_n(job.keep, rows.num_rows ? rows.begin[0] : rows.num_entries, true);
+void run(const Selection& job) {
+  with_real(job.source.type, [&]<typename Real>(Real) {
+    for (const int32_t hub : parallel_runs(
+             job.rows, 0, job.rows.num_rows, {job.source.width, kLongestShared},
+             [&](int64_t) { return Selector<Real>(job); }))
+      select_hub<Real>(job, hub);
+  });
 }
-
-BLS_INSTANTIATE_SELECTION(int32_t)
-BLS_INSTANTIATE_SELECTION(int64_t)
 
 }  // namespace bls

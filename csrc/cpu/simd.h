@@ -1,10 +1,12 @@
 // Vectors as wide as the instruction set that this library is built for. The
-// kernels are written once on GCC's vector types; only `bitmask`, `to_bytes` and
-// `compress` name instructions.
+// kernels are written once on GCC's vector types; only this file and storage.h name
+// instructions.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -89,13 +91,16 @@ constexpr auto kAdd = [](auto a, auto b) { return a + b; };
 constexpr auto kMin = [](auto a, auto b) { return a < b ? a : b; };
 constexpr auto kMax = [](auto a, auto b) { return a > b ? a : b; };
 
-// One bit for each lane of a full-width comparison result.
+// One bit for each lane of a comparison result.
 template <typename V>
 BLS_INLINE unsigned bitmask(V condition) {
   [[maybe_unused]] constexpr bool narrow = sizeof(Element<V>) == 4;
 #if defined(__AVX512F__)
-  return narrow ? _mm512_movepi32_mask(__m512i(condition))
-                : _mm512_movepi64_mask(__m512i(condition));
+  if constexpr (sizeof(V) == 32)
+    return _mm256_movepi32_mask(__m256i(condition));
+  else
+    return narrow ? _mm512_movepi32_mask(__m512i(condition))
+                  : _mm512_movepi64_mask(__m512i(condition));
 #elif defined(__AVX2__)
   return narrow ? _mm256_movemask_ps(__m256(condition))
                 : _mm256_movemask_pd(__m256d(condition));
@@ -131,12 +136,11 @@ struct SetBits {
 inline constexpr SetBits kSetBits;
 #endif
 
-// Packs the lanes that meet the condition at `to` and returns how many there
-// are. May write a whole vector.
+// Packs the lanes whose bits are set at `to` and returns how many there are. May
+// write a whole vector.
 template <typename V>
-BLS_INLINE int compress(Element<V>* to, V value, V condition) {
+BLS_INLINE int compress(Element<V>* to, V value, unsigned bits) {
 #if defined(__AVX512F__)
-  const unsigned bits = bitmask(condition);
   // In a register: the store form is very slow on AMD, and the zeroing form
   // waits for its destination there.
   const __m512i lanes = __m512i(value);
@@ -144,7 +148,8 @@ BLS_INLINE int compress(Element<V>* to, V value, V condition) {
                              : _mm512_mask_compress_epi64(lanes, bits, lanes));
   return __builtin_popcount(bits);
 #elif defined(__AVX2__)
-  const unsigned bits = _mm256_movemask_ps(__m256(condition));
+  if constexpr (sizeof(*to) == 8)  // Each lane moves as two halves.
+    bits = 3 * ((bits & 1) | (bits & 2) << 1 | (bits & 4) << 2 | (bits & 8) << 3);
   const __m256i order =
       _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kSetBits.positions[bits])));
   store(to, _mm256_permutevar8x32_epi32(__m256i(value), order));
@@ -154,22 +159,61 @@ BLS_INLINE int compress(Element<V>* to, V value, V condition) {
 #pragma GCC unroll 4
   for (int lane = 0; lane < kSize<V>; ++lane) {
     to[count] = value[lane];
-    count -= condition[lane];
+    count += bits >> lane & 1;
   }
   return count;
 #endif
 }
 
-// Calls body(std::integral_constant<int, Lanes>) with the widest vector that
-// fits in `width` elements.
-template <typename T, int Lanes = kLanes<T>, typename Body>
-void with_lanes(int64_t width, const Body& body) {
-  if constexpr (Lanes == 1)
-    body(std::integral_constant<int, 1>{});
-  else if (width >= Lanes)
-    body(std::integral_constant<int, Lanes>{});
-  else
-    with_lanes<T, (Lanes * sizeof(T) > 16 ? Lanes / 2 : 1)>(width, body);
+template <typename V>
+BLS_INLINE V magnitude(V value) {
+  using Bits = decltype(value < value);
+  return V(Bits(value) & std::numeric_limits<Element<Bits>>::max());
+}
+
+template <typename V>
+BLS_INLINE V leaky_relu(V value, Element<V> slope) {
+  return value > 0 ? value : value * slope;
+}
+
+// exp of values that are not much above zero.
+BLS_INLINE Vector<float> exponential(Vector<float> x) {
+  using V = Vector<float>;
+  constexpr float kRound = 0x1.8p23f;  // Adding it leaves an integer in the low bits.
+  const V shifted = x * 1.44269504f + kRound, n = shifted - kRound;
+  const V r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2
+  V series = r * (1.f / 5040) + 1.f / 720;
+  series = ((series * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6;
+  series = ((series * r + 0.5f) * r + 1) * r + 1;
+  return x < -87.f ? V{} : series * V((Vector<uint32_t>(shifted) + 127) << 23);
+}
+
+inline Vector<double> exponential(Vector<double> x) {
+  return generate<Vector<double>>([&](int lane) { return std::exp(x[lane]); });
+}
+
+// The sums of `Count` consecutive vectors, each spread over kSize / Count lanes.
+template <typename V, int Count = kSize<V>>
+BLS_INLINE V sum_each(const Element<V>* vectors) {
+  if constexpr (Count == 1) {
+    return load<V>(vectors);
+  } else {
+    const V a = sum_each<V, Count / 2>(vectors);
+    const V b = sum_each<V, Count / 2>(vectors + Count / 2 * kSize<V>);
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+      return __builtin_shufflevector(a, b, 2 * Lane...) +
+             __builtin_shufflevector(a, b, (2 * Lane + 1)...);
+    }(std::make_integer_sequence<int, kSize<V>>{});
+  }
+}
+
+constexpr int64_t round_up(int64_t value, int64_t step) {
+  return (value + step - 1) / step * step;
+}
+
+BLS_INLINE void prefetch(const void* from, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += 64)
+    __builtin_prefetch(static_cast<const char*>(from) + i);
 }
 
 }  // namespace bls

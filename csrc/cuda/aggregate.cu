@@ -1,75 +1,92 @@
-// Sums over the kept neighbours of each row, without atomics.
-#include "pack.cuh"
+// Sums, counts and dot products over the kept neighbours of each row.
+#include "walk.cuh"
 
 namespace bls {
+namespace {
 
-template <typename Team, typename T, int Size>
-__device__ void process(Team, const Packed<Aggregation<T>, Size>& job, int64_t row,
-                        Span span) {
-  using P = Pack<T, Size>;
-  constexpr int kUnroll = 4;
-  const int64_t width = job.heads * job.channels;
-  const int lanes = lanes_for(width / Size), stride = Team::kSize / lanes;
+template <typename Real>
+__device__ Real factor(const Matrix& column, int64_t index) {
+  return column ? *column.row<Real>(index) : 1;
+}
 
-  for (int64_t tile = 0; tile < width; tile += lanes * Size) {
-    const int64_t c = tile + Team::rank() % lanes * Size;
-    const int64_t head = job.heads > 1 ? c / job.channels : 0;
-    P sum = {}, gate = {};
-    if (job.gate && c < width) gate = P::load(job.gate + row * width + c);
-    for (int64_t first = Team::rank() / lanes; first < span.size && c < width;
-         first += kUnroll * stride) {
-      Entry entry[kUnroll];
-      P value[kUnroll] = {};
-      T weight[kUnroll] = {};
+template <typename Real>
+struct Summer {
+  using State = Numbers<Real, kPack>;
+  Aggregation job;
+
+  __device__ void visit(State& sum, const Place& at, Entry entry) const {
+    const Pack<Real> x = at.read<Real>(job.x, entry.col);
+    const Real weight =
+        factor<Real>(job.weight, entry.slot) * factor<Real>(job.col_scale, entry.col);
 #pragma unroll
-      for (int i = 0; i < kUnroll; ++i)
-        entry[i] = entry_of(job.edges, span, first + i * stride);
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i) {
-        if (!entry[i].kept) continue;
-        value[i] = P::load(job.x + entry[i].col * width + c);
-        weight[i] = (job.weight ? job.weight[entry[i].slot * job.heads + head] : 1) *
-                    (job.col_scale ? job.col_scale[entry[i].col] : 1);
-      }
-#pragma unroll
-      for (int i = 0; i < kUnroll; ++i)
-#pragma unroll
-        for (int j = 0; j < Size; ++j)
-          sum[j] += weight[i] * (!job.gate                   ? value[i][j]
-                                 : value[i][j] + gate[j] > 0 ? 1
-                                                             : job.slope);
-    }
-    const T scale = job.row_scale ? job.row_scale[row] : 1;
-#pragma unroll
-    for (int j = 0; j < Size; ++j) sum[j] = scale * Team::reduce(sum[j], Add{}, lanes);
-    if (Team::rank() < lanes && c < width) sum.store(job.out + row * width + c);
+    for (int i = 0; i < kPack; ++i) sum[i] += weight * x[i];
   }
-}
 
-template <typename Team, typename T>
-__device__ void process(Team, const RowSum<T>& job, int64_t row, Span span) {
-  for (int64_t head = 0; head < job.heads; ++head) {
-    T sum = 0;
-    for (int64_t i = Team::rank(); i < span.size; i += Team::kSize) {
-      const Entry entry = entry_of(job.edges, span, i);
-      if (entry.kept) sum += job.value ? job.value[entry.slot * job.heads + head] : 1;
+  __device__ void merge(State& sum, const State& other) const { sum.add(other); }
+
+  __device__ void finish(const State& sum, const Place& at) const {
+    Pack<Real> out = sum.pack(0, factor<Real>(job.row_scale, at.row));
+    if (job.base) {
+      const Pack<Real> base = at.read<Real>(job.base, at.row);
+#pragma unroll
+      for (int i = 0; i < kPack; ++i)
+        out[i] += factor<Real>(job.base_scale, 0) * base[i];
     }
-    sum = Team::reduce(sum, Add{});
-    if (Team::rank() == 0) job.out[row * job.heads + head] = sum;
+    at.write(job.out, at.row - job.first, out);
   }
+};
+
+struct Counter {
+  using State = Numbers<int32_t, 1>;
+  Census job;
+
+  __device__ void visit(State& count, const Place&, Entry entry) const {
+    ++count[0];
+    if (job.keep) job.keep[entry.slot] = true;
+  }
+
+  __device__ void merge(State& count, const State& other) const { count.add(other); }
+
+  __device__ void finish(const State& count, const Place& at) const {
+    if (job.degree) job.degree[at.row] = count[0];
+  }
+};
+
+template <typename Real>
+struct Multiplier {
+  using State = Numbers<int32_t, 1>;  // unused
+  EdgeDots job;
+
+  __device__ void visit(State&, const Place& at, Entry entry) const {
+    const Real dot = at.dot<Real>(job.source, entry.col, job.target, at.row);
+    if (at.is_leader()) *job.out.row<Real>(entry.slot) = dot;
+  }
+
+  __device__ void merge(State&, const State&) const {}
+  __device__ void finish(const State&, const Place&) const {}
+};
+
+__global__ void do_nothing(int) {}
+
+}  // namespace
+
+void run(const Probe& job) { Launcher(job.device)(do_nothing, 1, 1, 0); }
+
+void run(const Aggregation& job) {
+  with_real(job.x.type, [&](auto real) {
+    walk(Summer<decltype(real)>{job}, teams_for(job.first, job.last, 1, job.x.width));
+  });
 }
 
-template <typename T>
-void run(const Aggregation<T>& job) {
-  launch_packed(job, job.x, job.gate, job.out);
+void run(const Census& job) {
+  walk(Counter{job}, teams_for(0, job.edges.num_rows, 1, 1));
 }
 
-template <typename T>
-void run(const RowSum<T>& job) {
-  launch_rows(job);
+void run(const EdgeDots& job) {
+  Teams teams = teams_for(0, job.edges.num_rows, 1, job.source.width);
+  teams.tiles = 1;  // A dot product covers them all.
+  with_real(job.source.type,
+            [&](auto real) { walk(Multiplier<decltype(real)>{job}, teams); });
 }
-
-BLS_INSTANTIATE(Aggregation)
-BLS_INSTANTIATE(RowSum)
 
 }  // namespace bls

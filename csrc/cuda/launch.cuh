@@ -20,15 +20,11 @@ class Launcher {
   Launcher(const Launcher&) = delete;
   ~Launcher() { aoti_torch_delete_cuda_guard(guard_); }
 
-  void fill(bool* mask, int64_t size) const {
-    if (size) check(cudaMemsetAsync(mask, true, size, cudaStream_t(stream_)));
-  }
-
-  // One block of kThreads for every `rows_per_block` rows.
+  // One block of kThreads for every `per_block` items.
   template <typename... Args>
-  void operator()(void (*kernel)(Args...), int64_t rows, int rows_per_block,
+  void operator()(void (*kernel)(Args...), int64_t items, int per_block,
                   Args... args) const {
-    const int64_t blocks = (rows + rows_per_block - 1) / rows_per_block;
+    const int64_t blocks = (items + per_block - 1) / per_block;
     require(blocks <= INT32_MAX, "too many rows for one launch");
     void* pointers[] = {&args...};
     if (blocks)

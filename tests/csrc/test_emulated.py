@@ -70,10 +70,8 @@ def cuda_objects(tmp_path_factory):
 
 
 def test_the_cuda_kernels(cuda_objects, tmp_path):
-    selection = "tier or by_hand or exact or no_edges or broken or never_read"
-    widths = " or ".join(
-        f"any_width[cpu-dtype0-{w}]" for w in ("33-3", "1-140", "2-65")
-    )
+    selection = "tier or by_hand or exact or no_edges or broken or never_read or stored"
+    widths = " or ".join(f"any_width[cpu-{w}]" for w in ("5-3", "1-140", "2-1"))
     result = run_tests(cuda_objects, tmp_path, f"{selection} or {widths}")
     assert result.returncode == 0, result.stdout
 
@@ -82,7 +80,7 @@ def test_the_cuda_kernels(cuda_objects, tmp_path):
     ("right", "wrong", "symptom"),
     [
         ("if (count < quota)", "if (count <= quota)", "AssertionError"),
-        ("if (edge < span.size)", "if (edge <= span.size)", "AddressSanitizer"),
+        ("&& edge < span.size)", "&& edge <= span.size)", "AddressSanitizer"),
         ("__syncthreads();  // The histogram is complete", "//", "AssertionError"),
     ],
     ids=["off by one", "write past the end", "removed barrier"],
@@ -92,6 +90,6 @@ def test_a_planted_fault_is_caught(cuda_objects, tmp_path, right, wrong, symptom
     assert source.count(right) == 1
     (tmp_path / "select.cu").write_text(source.replace(right, wrong))
     planted = cuda_objects | compile_all([tmp_path / "select.cu"], CUDA, tmp_path)
-    result = run_tests(planted, tmp_path, "tier")
+    result = run_tests(planted, tmp_path, "tier and test_select")
     assert result.returncode != 0
     assert symptom in result.stdout, result.stdout

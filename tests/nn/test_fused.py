@@ -1,20 +1,19 @@
 """Each fused conv, with each option, against PyG's own on the kept edges."""
 
 import copy
+import re
 from unittest import mock
 
 import pytest
 import torch
-from helpers import activate, assert_equals_bare, make_edges, output_and_gradients
+from fused_convs import BACK, FUSED, F, N, appnp, every_conv, gin, make_layer, random
+from helpers import assert_equals_bare, make_edges, output_and_gradients
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import (
-    APPNP,
-    MLP,
     GATConv,
     GATv2Conv,
     GCNConv,
-    GINConv,
     GraphConv,
     ResGatedGraphConv,
     RGCNConv,
@@ -23,11 +22,7 @@ from torch_geometric.nn import (
 )
 from torch_geometric.utils import coalesce
 
-from torch_bls import BLSConv
 from torch_bls.nn.conv_call import ConvCall
-
-N, F = 20, 5
-BACK = {"flow": "target_to_source"}
 
 
 class Doubled(SAGEConv):
@@ -35,55 +30,8 @@ class Doubled(SAGEConv):
         return 2 * x_j
 
 
-def gin(width, out, **options):
-    width = width if isinstance(width, int) else width[0]
-    return GINConv(MLP([width, 7, out], norm=None, act="tanh"), **options)
-
-
-def appnp(width, out, **options):
-    return APPNP(3, 0.2, **options)
-
-
-ATTENTION = [
-    {},
-    BACK,
-    {"heads": 3},
-    {"heads": 2, "concat": False, "residual": True},
-    {"add_self_loops": False, "negative_slope": -0.5, "bias": False},
-    {"aggr": "mean"},
-    {"edge_dim": 3},
-]
-NORMALIZED = [
-    {},
-    BACK,
-    {"add_self_loops": False},
-    {"normalize": False},
-    {"aggr": "mean"},
-]
-FUSED = {
-    SAGEConv: [
-        {},
-        BACK,
-        {"aggr": "sum", "normalize": True},
-        {"root_weight": False, "bias": False},
-        {"project": True},
-    ],
-    GraphConv: [{}, BACK, {"aggr": "mean", "bias": False}],
-    gin: [{}, BACK, {"eps": 0.3, "train_eps": True}, {"aggr": "mean"}],
-    GCNConv: [*NORMALIZED, {"improved": True, "bias": False}, {"cached": True}],
-    appnp: NORMALIZED,
-    GATConv: ATTENTION,
-    GATv2Conv: [*ATTENTION, {"share_weights": True}],
-    TransformerConv: [
-        {},
-        BACK,
-        {"heads": 3, "beta": True},
-        {"heads": 2, "concat": False, "root_weight": False},
-    ],
-}
 CASES = [(conv, options) for conv, listed in FUSED.items() for options in listed]
 IDS = [f"{conv.__name__}{options}" for conv, options in CASES]
-every_conv = pytest.mark.parametrize("conv", FUSED, ids=lambda conv: conv.__name__)
 
 
 @pytest.fixture
@@ -92,22 +40,6 @@ def general_path():
         ConvCall, "run", autospec=True, side_effect=ConvCall.run
     ) as run:
         yield run
-
-
-def random(*shape, device, dtype=torch.float64):
-    return torch.rand(shape, dtype=dtype, device=device, requires_grad=True)
-
-
-def make_layer(conv, device, width=F, rho=0.5, dtype=torch.float64, **options):
-    inner = conv(width, 6, **options)
-    for parameter in inner.parameters():  # Biases start at zero, which hides faults.
-        torch.nn.init.uniform_(parameter, -1, 1)
-    layer = BLSConv(inner, rho).to(device, dtype)
-    if conv is appnp:  # lazy
-        layer.select(
-            torch.zeros(1, F, device=device), torch.zeros(2, 0, device=device).long()
-        )
-    return activate(layer)
 
 
 @pytest.mark.parametrize(("conv", "options"), CASES, ids=IDS)
@@ -152,6 +84,8 @@ def test_edge_attr(device, general_path, conv, options, is_fused):
     layer = make_layer(conv, device, **options)
     assert_equals_bare(layer, random(N, F, device=device), edge_index, edge_attr=attr)
     assert general_path.called != is_fused
+    reason = layer.why_not_fused(random(N, F, device=device), edge_index, attr)
+    assert (reason is None) == is_fused
 
 
 @pytest.mark.parametrize(
@@ -302,6 +236,8 @@ def test_what_fusing_would_miss_takes_the_general_path(device, general_path, con
     x, edge_index = random(N, F, device=device), make_edges(N, device=device)
     assert_equals_bare(make_layer(conv, device), x, edge_index)
     general_path.assert_called()
+    reasons = "subclass|replaced|neither a sum|hook"
+    assert re.search(reasons, make_layer(conv, device).why_not_fused(x, edge_index))
 
 
 @every_conv
@@ -365,13 +301,3 @@ def test_compile(device, compiler, conv):
             make_edges(size, count=7 * size, device=device),
         )
         assert_equals_bare(layer, x, edge_index, run=compiled)
-
-
-@every_conv
-def test_a_dense_graph(device, conv):
-    """Large enough for the kernels to reorder rows and to scatter."""
-    edge_index = make_edges(2100, count=80_000, device=device)
-    options = {"heads": 11} if conv in (GATConv, GATv2Conv, TransformerConv) else {}
-    width = F if conv is appnp else 70
-    layer = make_layer(conv, device, width, **options)
-    assert_equals_bare(layer, random(2100, width, device=device), edge_index)

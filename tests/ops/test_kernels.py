@@ -1,123 +1,171 @@
-"""The aggregation and graph kernels against their plain-torch references."""
+"""The kernels and their gradients against plain torch and its autograd."""
 
 import contextlib
 
 import pytest
 import torch
-from helpers import make_calls, make_edges, threads
+from helpers import make_edges, threads
+from kernel_cases import assert_equals_plain, make_cases, make_neighbors, results_of
 from torch.testing import assert_close
 
 from torch_bls.ops import kernels, reference
-
-
-def assert_calls_match(calls, tolerance):
-    for name, args in calls:
-        actual, wanted = getattr(kernels, name)(*args), getattr(reference, name)(*args)
-        assert_close(
-            actual, wanted, rtol=tolerance, atol=tolerance, msg=lambda m, n=name: n + m
-        )
+from torch_bls.ops.aggregate import aggregate, spread, sums_in_blocks
+from torch_bls.ops.attention import SCALAR, attend
+from torch_bls.ops.graph import Neighbors, graph_of
+from torch_bls.ops.select import select
 
 
 @pytest.mark.parametrize(
-    ("dtype", "heads", "channels"),
-    [(torch.float32, 1, 64), (torch.float32, 3, 5), (torch.float64, 2, 6)],
+    ("dtype", "heads", "channels", "classes", "is_sorted"),
+    [(torch.float32, 1, 8, 1, False), (torch.float64, 2, 3, 3, True)],
 )
-def test_every_tier(device, dtype, heads, channels):
-    degrees = [0, 1, 2, 9, 33, 1025, 1026, 0, 2100, 5]
-    assert_calls_match(make_calls(device, dtype, heads, channels, degrees), 1e-3)
+def test_every_tier(device, dtype, heads, channels, classes, is_sorted):
+    degrees = [0, 1, 2, 9, 33, 1025, 0, 2100, 1024, 5]
+    cols = 50 if is_sorted else 2  # Two sources are hubs against the edges.
+    neighbors = make_neighbors(device, degrees, cols, is_sorted, classes)
+    assert_equals_plain(neighbors, dtype, heads, channels)
 
 
-@pytest.mark.parametrize("channels", [1, 2, 3, 4, 7, 8, 15, 16, 17, 31, 65, 140, 256])
-@pytest.mark.parametrize("heads", [1, 2, 33])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_any_width(device, dtype, heads, channels):
-    calls = make_calls(device, dtype, heads, channels, [0, 5, 18, 2, 40], channels % 2)
-    assert_calls_match(calls, 1e-4 if dtype == torch.float32 else 1e-11)
+@pytest.mark.parametrize("channels", [1, 3, 4, 8, 15, 16, 17, 31, 48, 65, 140, 256])
+@pytest.mark.parametrize("heads", [1, 2, 5])
+def test_any_width(device, heads, channels):
+    rho = 1 if channels % 3 == 0 else 0.6
+    neighbors = make_neighbors(
+        device, [0, 5, 18, 2, 40], 9, channels % 2, heads, rho, heads < 5
+    )
+    assert_equals_plain(neighbors, torch.float32, heads, channels)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+@pytest.mark.parametrize(("heads", "channels"), [(3, 5), (1, 150)])
+def test_any_stored_type(device, dtype, heads, channels):
+    assert_equals_plain(
+        make_neighbors(device, [0, 5, 18, 2], 9), dtype, heads, channels
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_halves_are_read_and_rounded_as_torch_does(device, dtype):
+    every = torch.arange(-(2**15), 2**15, device=device).short().view(dtype).view(1, -1)
+    loop = Neighbors(graph_of(torch.zeros(2, 1, device=device).long(), 1, 1, True))
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    assert_close(aggregate(loop, every, dtype=torch.float32), every.float(), **exactly)
+    x = every.float() * (1 + torch.randint_like(every, 64).float() / 4096)
+    assert_close(aggregate(loop, x, dtype=dtype), x.to(dtype), **exactly)
+    star = Neighbors(graph_of(torch.zeros(2, 4096, device=device).long(), 1, 1, True))
+    assert spread(star, every.new_ones(1, 1)) == 4096  # A sum in halves would stall.
 
 
 def test_same_result_on_any_thread_count(device):
-    degrees = torch.empty(3000).log_normal_(2, 1.3).long().tolist()
-    calls = make_calls(device, torch.float32, 2, 9, degrees)
-    assert_calls_match(calls, 1e-3)
-    for name, args in calls:
+    degrees = torch.empty(1000).log_normal_(2, 1.3).long().tolist()
+    neighbors = make_neighbors(device, [*degrees, 9000], 3000)
+    for name, (ours, _, inputs) in make_cases(neighbors, torch.float32, 2, 9).items():
         with threads(1):
-            first = getattr(kernels, name)(*args)
+            first = results_of(ours, inputs)
         with threads(5):
-            second, third = (getattr(kernels, name)(*args) for _ in range(2))
-        assert torch.equal(second, third)
-        assert torch.equal(first, second) or name == "scatter"  # a sum for each thread
-        assert_close(first, second, rtol=1e-3, atol=1e-3)
+            second, third = (results_of(ours, inputs) for _ in range(2))
+        assert_close(second, third, rtol=0, atol=0)
+        assert_close(first, second, rtol=1e-4, atol=1e-3, msg=name)
 
 
-@pytest.mark.parametrize("indirect", [False, True])
-def test_dense_rows_are_visited_out_of_order(device, indirect):
-    degrees = [0, *torch.randint(90, (300,)).tolist(), 5000, 0, 0]
-    calls = make_calls(device, torch.float64, 2, 37, degrees, indirect, cols=2000)
-    assert_calls_match(calls, 1e-10)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "rows", "options"),
+    [
+        (torch.float32, 70, 1100, {}),
+        (torch.float32, 9, 800, {"classes": 2, "added": False, "is_sorted": True}),
+        (torch.bfloat16, 20, 1100, {"rho": 1}),
+        (torch.float64, 5, 1100, {"classes": 3}),
+    ],
+)
+def test_dense_graphs_run_in_blocks(monkeypatch, dtype, channels, rows, options):
+    plan, plans = kernels.plan_blocks, []
+
+    def plan_small_blocks(*args):
+        plans.append(plan(*args[:5], 2**11, args[6]))
+        return plans[-1]
+
+    monkeypatch.setattr(kernels, "plan_blocks", plan_small_blocks)
+    degrees = [0, *torch.randint(180, (rows - 4,)).tolist(), 4000, 0, 0]
+    with threads(2):
+        neighbors = make_neighbors("cpu", degrees, 1100, **options)
+        assert_equals_plain(neighbors, dtype, 1 + (channels < 10), channels)
+    assert len(plans) >= 4
+    assert all(plans)
+
+
+def test_blocks_schedule_each_clique_together():
+    member = torch.randperm(4000).view(40, 100)
+    pairs = torch.cartesian_prod(torch.arange(100), torch.arange(100)).t()
+    edges = torch.cat(
+        [member[:, pairs].transpose(0, 1).flatten(1), make_edges(4000)], 1
+    )
+    rows = graph_of(edges, 4000, 4000, True).blocks(kernels.LOOPS, 256, False)[3]
+    clique = (member.flatten().argsort() // 100)[rows]
+    assert len(clique.unique_consecutive()) < 200  # of nearly 4,000 in any other order
+
+
+def test_runs_of_rows_of_every_tier(device):
+    neighbors = make_neighbors(device, [3, 2500, 0, 1500, 7, 4200])
+    x, blocks = (
+        torch.randn(50, 3, device=device),
+        [slice(0, 2), slice(2, 2), slice(2, 6)],
+    )
+    parts = sums_in_blocks(neighbors, False, x, (None,) * 5, x.dtype, blocks)
+    assert_close(torch.cat(list(parts)), spread(neighbors, x))
 
 
 def test_a_dropped_neighbor_is_never_read(device):
-    ptr, col = torch.tensor([[0, 2], [0, 1]], dtype=torch.int32, device=device)
-    x = torch.tensor([[[3.0]], [[torch.nan]]], device=device)
-    out = kernels.aggregate(
-        ptr[:1], ptr[1:], col, None, col == 0, x, None, None, None, None, 0.0
-    )
-    assert out.item() == 3
+    graph = graph_of(torch.tensor([[0, 1], [0, 0]], device=device), 2, 1, False)
+    prob = torch.tensor([0.0, 1.0], device=device)
+    neighbors = select(graph, (prob, prob[:1]), torch.tensor(0.5))
+    x = torch.tensor([[3.0], [torch.nan]], device=device)
+    assert spread(neighbors, x) == attend(neighbors, SCALAR, 1, x, x[:1], x) == 3
 
 
-def test_rows_without_any_entry(device):
-    for _ in range(20):  # Fresh memory may happen to be zero.
-        assert_calls_match(make_calls(device, torch.float32, 3, 5, [0] * 40), 0)
+@pytest.mark.parametrize("rows", [0, 40])
+def test_no_edges(device, rows):
+    for added in (False, True):
+        assert_equals_plain(
+            make_neighbors(device, [0] * rows, added=added), torch.float32, 3, 5
+        )
 
 
-def test_softmax_is_accurate_over_its_range(device):
-    ptr = torch.tensor([0, 400], dtype=torch.int32, device=device)
-    z = torch.linspace(-80, 0, 400, device=device)[:, None]
-    col = ptr.new_zeros(400)
-    alpha = kernels.softmax(
-        ptr[:1], ptr[1:], col, None, None, None, None, z, 1.0, None, None
-    )
-    assert_close(alpha.double(), z.double().softmax(dim=0), rtol=2e-6, atol=0)
+@pytest.mark.parametrize("offset", [0, -1e4, 1e4])
+def test_softmax_is_accurate_over_its_range(device, offset):
+    sources = torch.arange(320, device=device)
+    neighbors = Neighbors(graph_of(torch.stack([sources, sources * 0]), 320, 1, False))
+    z, eye = offset - sources[:, None] / 4, torch.eye(320, device=device)
+    alpha = attend(neighbors, SCALAR, 1, z, z.new_zeros(1, 1), eye)
+    assert_close(alpha.double().t(), z.double().softmax(dim=0), rtol=2e-6, atol=0)
 
 
-@pytest.mark.parametrize("argument", ["begin", "end", "col", "slot"])
+@pytest.mark.parametrize("array", range(3))
 @pytest.mark.parametrize("value", [-1, -(2**31), 10**6])
-def test_broken_indices_touch_no_memory(device, argument, value):
+def test_broken_indices_touch_no_memory(device, array, value):
     """The CPU raises and the GPU skips them; the sanitizers watch both."""
-    calls = make_calls(device, torch.float32, 2, 4, [6, 3, 40], indirect=True)
-    begin, end, col, _, keep = calls[1][1][:5]
-    calls[0][1][["begin", "end", "col", "slot"].index(argument)][1] = value
-    keep.fill_(True)
-    prob = torch.rand(50, 1, device=device)
-    calls.append(("select", (begin, end, col, prob, prob[:3], 1, 2)))
-    for name, args in calls:
+    neighbors = make_neighbors(device, [6, 3, 40], 9)
+    for csr in (neighbors.graph.by_source, neighbors.graph.by_target):
+        csr[array][1] = value
+    for ours, _, inputs in make_cases(neighbors, torch.float32, 2, 4).values():
         with contextlib.suppress(RuntimeError):
-            assert getattr(kernels, name)(*args).isfinite().all()
+            assert ours(*inputs).isfinite().all()
+            results_of(ours, inputs)
+    with contextlib.suppress(RuntimeError):
+        found = select(neighbors.graph, neighbors.selection[:2], torch.tensor(0.5))
+        assert found.selection.degree.isfinite().all()
 
 
-def test_wrong_arguments_are_refused(device):
-    _, args = make_calls(device, torch.float32, 2, 4, [3, 3])[1]
-    for position in range(9):
-        for wrong in (
-            args[position].half(),
-            args[position].repeat_interleave(2, dim=0),
-        ):
-            with pytest.raises(RuntimeError, match=r"wrong|unsupported"):
-                kernels.aggregate(*args[:position], wrong, *args[position + 1 :])
-
-
-@pytest.mark.parametrize("loops", [False, True])
 @pytest.mark.parametrize("count", [0, 100, 100_000])
-def test_compress_and_transpose(device, loops, count):
-    sizes = (40, 40) if loops else (40, 25)
-    col, row = make_edges(*sizes, count=count, device=device)
-    csr = kernels.compress(row, col, sizes[1], sizes[0], loops)
-    wanted = reference.compress(row.cpu(), col.cpu(), sizes[1], sizes[0], loops)
-    assert_close(csr, wanted, check_device=False)
-    transposed = kernels.transpose(*csr[:2], sizes[0])
-    assert_close(
-        transposed, reference.transpose(*wanted[:2], sizes[0]), check_device=False
-    )
+def test_compress_and_transpose(device, count):
+    col, row = make_edges(40, 25, count=count, device=device)
+    ptr, sources, id = csr = kernels.compress(row, col, 25, 40)
+    assert id.tolist() == sorted(range(len(row)), key=row.tolist().__getitem__)
+    assert torch.equal(sources.long(), col[id])
+    assert torch.equal(ptr.diff().long(), row.bincount(minlength=25))
+    assert_close(csr, reference.compress(row, col, 25, 40))
+    for ids in (id, None):
+        args = ptr, sources, ids, 40
+        assert_close(kernels.transpose(*args), reference.transpose(*args))
 
 
 def test_fingerprint_sees_every_edit_and_swap(device):
@@ -134,12 +182,29 @@ def test_fingerprint_sees_every_edit_and_swap(device):
 
 
 def test_opcheck(device):
-    for name, args in make_calls(device, torch.float32, 2, 3, [3, 0, 9]):
-        torch.library.opcheck(getattr(kernels, name), args)
     col, row = edges = make_edges(9, device=device)
-    torch.library.opcheck(kernels.compress, (row, col, 9, 9, True))
-    torch.library.opcheck(
-        kernels.transpose, (*kernels.compress(row, col, 9, 9, True)[:2], 9)
-    )
-    torch.library.opcheck(kernels.fingerprint, (row,))
-    torch.library.opcheck(torch.ops.torch_bls.graph, (edges, 9, 12, False, False, True))
+    ops, opcheck = torch.ops.torch_bls, torch.library.opcheck
+    opcheck(kernels.compress, (row, col, 9, 9))
+    opcheck(kernels.transpose, (*kernels.compress(row, col, 9, 9), 9))
+    opcheck(kernels.fingerprint, (row,))
+
+    recipe, x = ([edges], [9, 9, 1, 0]), torch.rand(9, 4, device=device)
+    graph, rho = (*recipe, ops.graph_token(*recipe)), torch.tensor(0.5)
+    found = ops.thresholds(*graph, [], False, True, x, x, rho, None)
+    neighbors = *graph, [x, x, *found], True, False
+    job = 1, 2, x, x, x, x[:1], None, 0.2, 0.0, None
+    softmax, out, _ = ops.attend_edges(*neighbors, *job, None, True)
+    for operator, *args in [
+        (ops.thresholds, x, x, rho, None),
+        (ops.edge_mask,),
+        (ops.count_edges,),
+        (ops.last_loops,),
+        (ops.degree_scale, -0.5, torch.float64),
+        (ops.sum_edges, True, x, *[None] * 5, torch.bfloat16),
+        (ops.dot_edges, x, x),
+        (ops.attend_edges, *job, None, True),
+        (ops.attend_edges_backward, *job, softmax, out, x),
+    ]:
+        opcheck(
+            operator, (*neighbors, *args), test_utils=["test_schema", "test_faketensor"]
+        )

@@ -1,11 +1,13 @@
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from helpers import run_python
 
 import torch_bls
+from torch_bls.ops import library
 from torch_bls.ops.library import KERNELS
 
 X86 = {"AVX512": ["avx2", "default"], "AVX2": ["default"]}
@@ -14,6 +16,23 @@ X86 = {"AVX512": ["avx2", "default"], "AVX2": ["default"]}
 def test_the_kernels_are_in_use(device, capsys):
     torch_bls.show_config()
     assert f"compiled ({KERNELS[device.type]})" in capsys.readouterr().out
+
+
+def test_a_gpu_that_cannot_launch_runs_plain_torch_and_says_why(monkeypatch):
+    launch = mock.Mock(side_effect=[RuntimeError("no kernel image is available"), None])
+    monkeypatch.setitem(KERNELS, "cuda", "cuda")
+    monkeypatch.setattr(library, "_try_launch", launch)
+    monkeypatch.setattr(library, "_launch_faults", {})
+    monkeypatch.setattr(library, "_warned", set())
+    old, new = torch.device("cuda:0"), torch.device("cuda:1")
+    with pytest.warns(
+        UserWarning, match="cuda:0 .no kernel image.*TORCH_CUDA_ARCH_LIST"
+    ):
+        assert not library.uses_kernels(old)
+    assert library.uses_kernels(new)
+    assert library.describe(old).startswith("plain torch")
+    assert library.describe(new) == "compiled (cuda)"
+    assert launch.call_count == 2
 
 
 @pytest.mark.toolchain

@@ -4,8 +4,9 @@ from fractions import Fraction
 import pytest
 import torch
 from helpers import make_csr, threads
+from torch.testing import assert_close
 
-from torch_bls.ops import reference, select_neighbors
+from torch_bls.ops import kernels, reference, select_neighbors
 from torch_bls.ops.select import as_fraction
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -14,7 +15,8 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 def expected(rowptr, col, source, target, rho):
     rowptr, col, source, target = (t.cpu() for t in (rowptr, col, source, target))
     pair = source.view(len(source), -1), target.view(len(target), -1)
-    return reference.select(rowptr[:-1], rowptr[1:], col, *pair, *as_fraction(rho))
+    row = torch.repeat_interleave(rowptr.diff())
+    return reference.kept_edges(col, row, *pair, *as_fraction(rho))
 
 
 def brute_force(rowptr, col, prob, rho):
@@ -156,6 +158,29 @@ def test_no_edges(device, num_nodes):
     assert select_neighbors(rowptr, col, prob, 0.5).shape == (0,)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("active", [True, False])
+def test_thresholds_and_degrees_of_every_tier(device, dtype, active):
+    degrees = [*range(12), 33, 300, 1100, 40_000 if dtype == torch.float32 else 0]
+    rowptr, col = make_csr(degrees, 30, device)  # So many edges are self loops.
+    col[rowptr[5] : rowptr[6]], col[rowptr[12] : rowptr[13]] = 5, 12
+    prob = torch.rand(30, 1, dtype=dtype, device=device).round(decimals=1)
+    args = (
+        rowptr,
+        col,
+        True,
+        prob,
+        prob[-16:],
+        2,
+        5,
+        torch.tensor(active).to(device),
+        True,
+    )
+    assert_close(
+        kernels.select(*args), reference.select(*args), rtol=0, atol=0, equal_nan=True
+    )
+
+
 def test_strided_and_mixed_input(device):
     rowptr, col = make_csr([5, 0, 40], 3, device)
     prob = torch.rand(2, 3, device=device, requires_grad=True).t()
@@ -212,7 +237,6 @@ def test_opcheck(device):
     prob = torch.rand(3, 2, device=device)
     ops = torch.ops.torch_bls
     torch.library.opcheck(ops.select_neighbors, (rowptr, col, prob, prob, 0.5))
-    torch.library.opcheck(ops.select, (rowptr[:-1], rowptr[1:], col, prob, prob, 1, 2))
 
 
 def test_the_twin_exports_with_dynamic_sizes():

@@ -9,11 +9,11 @@ from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
 from ..ops.graph import Graph, Neighbors
-from ..ops.select import check_rho, select_entries
+from ..ops.select import check_rho, edge_mask, select
 from . import export, state
 from .conv_call import EDGE_ARGS, ConvCall, argument_names, as_names
 from .conv_wrapper import ConvWrapper, reaching
-from .fused import fused_forward
+from .fused import fused_forward, obstacle
 from .pseudo_labels import LayerCall, PseudoLabels, make_classifier, predict
 from .record import Record, is_exporting, is_recomputing
 from .reminders import Reminders
@@ -122,11 +122,11 @@ class BLSConv(ConvWrapper):
         # A reentrant checkpoint switches gradients off in the middle of a pass.
         with torch.set_grad_enabled(current is None or current.has_grad):
             labels = predict(self.classifier, call)  # Eq. 4
-        keep = self._keep(graph, labels)  # Eq. 5
-        if graph is not None and fused is not None:  # Eq. 6
-            out = fused(Neighbors(graph, keep))
+        kept = None if graph is None else self._keep(graph, labels)  # Eq. 5
+        if kept is not None and fused is not None:  # Eq. 6
+            out = fused(kept)
         else:
-            mask = None if graph is None or keep is None else graph.to_edges(keep)
+            mask = None if kept is None or kept.selection is None else edge_mask(kept)
             out = call.run(mask, self._edge_args)
 
         if current is not None:
@@ -141,18 +141,24 @@ class BLSConv(ConvWrapper):
         """The edges that ``forward`` keeps, as a bool mask in the caller's order."""
         call = ConvCall(self.conv, self._names, (x,), {"edge_index": edge_index})
         if call.has_features:
-            graph = call.graph()
-            keep = self._keep(graph, predict(self.classifier, call))
-            if keep is not None:
-                return graph.to_edges(keep)
+            return edge_mask(self._keep(call.graph(), predict(self.classifier, call)))
         return torch.ones(call.num_edges, dtype=torch.bool, device=edge_index.device)
 
-    def _keep(self, graph: Graph | None, labels: PseudoLabels) -> Tensor | None:
-        if graph is None or not self._may_drop():
-            return None
+    def why_not_fused(
+        self, *args: Any, num_targets: int | None = None, **kwargs: Any
+    ) -> str | None:
+        """Why ``forward`` would take the general path with these arguments.
+
+        Returns ``None`` if it would be fused. Nothing is computed.
+        """
+        return obstacle(ConvCall(self.conv, self._names, args, kwargs, num_targets))
+
+    def _keep(self, graph: Graph, labels: PseudoLabels) -> Neighbors:
+        if not self._may_drop():
+            return Neighbors(graph)
         source, target = labels.probabilities()
         prob = source, target[: graph.num_targets]
-        return select_entries(graph, prob, self._rho_tensor, self._is_active())
+        return select(graph, prob, self._rho_tensor, self._is_active())
 
     def _may_drop(self) -> bool:
         if torch.compiler.is_compiling():

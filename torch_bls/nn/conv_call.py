@@ -130,8 +130,6 @@ class ConvCall:
 
     def graph(self) -> Graph:
         adjacency = self.adjacency
-        if isinstance(adjacency, EdgeIndex):
-            adjacency = adjacency.as_tensor()
         check_same_device(x=self.target, edge_index=adjacency)
         dim = self.conv.node_dim if self.target.dim() > 2 else 0
         # With this flow PyG also reads a pair as (target, source).

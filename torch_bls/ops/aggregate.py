@@ -1,84 +1,116 @@
-"""Differentiable aggregation over selected edges, with no ``[E, F]`` tensor.
+"""Differentiable sums over selected edges, with no ``[E, F]`` tensor.
 
-Features are ``[N, heads, channels]`` and per-edge values ``[entries, heads]`` in
-CSR order, all float32 or all float64.
+Features may have any floating type, and are summed in float32 or float64. Weights
+and scales have the type of that sum.
 """
 
-from types import ModuleType
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from . import kernels, reference
-from .dtypes import OptTensor
-from .graph import Neighbors
+from . import kernels, plain
+from .dtypes import OptTensor, by_rows, distinct, wide
+from .library import uses_kernels
+from .prepared import Neighbors
+from .traced import graph_operator
+
+_PASS_BYTES = 256  # of a feature row, as in csrc/cpu/aggregate.cpp
 
 
-def _backend() -> ModuleType:
-    """Under ``create_graph=True`` a backward pass must itself be differentiable."""
-    return reference if torch.is_grad_enabled() else kernels
+def _num_rows(neighbors: Neighbors, transposed: bool) -> int:
+    return neighbors.graph.num_sources if transposed else neighbors.graph.num_targets
 
 
-def _contiguous(*tensors: OptTensor) -> list[OptTensor]:
-    if torch.compiler.is_compiling():  # It refuses one tensor as two arguments.
-        return [None if t is None else t.contiguous().view_as(t) for t in tensors]
-    return [None if t is None else t.contiguous() for t in tensors]
+def sums_in_blocks(
+    neighbors: Neighbors,
+    transposed: bool,
+    x: Tensor,
+    terms: tuple[OptTensor, ...],
+    dtype: torch.dtype,
+    blocks: Iterable[slice],
+) -> Iterator[Tensor]:
+    """Runs of the rows of :func:`aggregate`, whose optional arguments are ``terms``."""
+    x, (weight, *scales, base, base_scale) = by_rows(x), terms
+    row_bytes = min(x.size(1) * x.element_size(), _PASS_BYTES)
+    edges = neighbors.arguments(transposed, row_bytes, weight is not None)
+    base = None if base is None else by_rows(base)
+    arguments = *edges, x, weight, *scales, base, base_scale, dtype
+    if edges[-1]:  # A dense graph has a schedule of its own.
+        whole = kernels.aggregate(*arguments, 0, _num_rows(neighbors, transposed))
+        return (
+            whole if rows.stop - rows.start == len(whole) else whole[rows]
+            for rows in blocks
+        )
+    return (kernels.aggregate(*arguments, rows.start, rows.stop) for rows in blocks)
+
+
+@graph_operator(
+    "sum_edges(bool transposed, Tensor x, Tensor? weight, Tensor? row_scale,"
+    " Tensor? col_scale, Tensor? base, Tensor? base_scale, ScalarType dtype) -> Tensor",
+    lambda n, back, x, *rest: x.new_empty(
+        _num_rows(n, back), x.size(1), dtype=rest[-1]
+    ),
+)
+def _sum(neighbors: Neighbors, transposed: bool, x: Tensor, *rest: Any) -> Tensor:
+    if not uses_kernels(x.device):
+        return plain.aggregate(neighbors, transposed, x, *rest)
+    every_row = [slice(0, _num_rows(neighbors, transposed))]
+    return next(
+        sums_in_blocks(neighbors, transposed, x, rest[:-1], rest[-1], every_row)
+    )
+
+
+@graph_operator(
+    "dot_edges(Tensor source, Tensor target) -> Tensor",
+    lambda n, source, _: source.new_empty(n.num_slots, dtype=wide(source.dtype)),
+)
+def _dots(neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
+    edges = neighbors.arguments(False, source.size(1) * source.element_size(), True)
+    return kernels.edge_dots(*edges, by_rows(source), by_rows(target))
 
 
 def _scaled(x: Tensor, scale: OptTensor) -> Tensor:
-    return x if scale is None else x * scale[:, None, None]
-
-
-def _sum_at_sources(
-    ops: ModuleType,
-    neighbors: Neighbors,
-    x: Tensor,
-    weight: OptTensor = None,
-    scales: tuple[OptTensor, OptTensor] = (None, None),
-    gate: OptTensor = None,
-    slope: float = 0.0,
-) -> Tensor:
-    """``aggregate`` against the direction of the edges."""
-    graph = neighbors.graph
-    if graph.is_dense():
-        return ops.scatter(
-            *neighbors.rows(), x, weight, *scales, gate, slope, graph.num_sources
-        )
-    return ops.aggregate(*neighbors.rows(True), x, weight, *scales[::-1], gate, slope)
+    return x if scale is None else x * scale[:, None]
 
 
 class _Aggregate(Function):
+    """A ``base_scale`` without a ``base`` means that the base is ``x``."""
+
     @staticmethod
     def forward(
-        ctx: Any,
-        neighbors: Neighbors,
-        x: Tensor,
-        weight: OptTensor,
-        row_scale: OptTensor,
-        col_scale: OptTensor,
+        ctx: Any, neighbors: Neighbors, dtype: torch.dtype, x: Tensor, *terms: OptTensor
     ) -> Tensor:
-        ctx.neighbors = neighbors
-        ctx.save_for_backward(
-            None if weight is None else x, weight, row_scale, col_scale
-        )
-        rows = neighbors.rows()
-        return kernels.aggregate(*rows, x, weight, row_scale, col_scale, None, 0.0)
+        weight, _, _, base, base_scale = terms
+        ctx.neighbors, ctx.dtype, ctx.has_base = neighbors, x.dtype, base is not None
+        is_factor = weight is not None or base_scale is not None
+        ctx.save_for_backward(x if is_factor else None, *terms[:3], base_scale)
+        base = x if base_scale is not None else base
+        return _sum(neighbors, False, x, *terms[:3], base, base_scale, dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
-        x, weight, row_scale, col_scale = ctx.saved_tensors
-        ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
-        grad_x = grad_weight = None
-        if ctx.needs_input_grad[1]:
-            grad_x = _sum_at_sources(
-                ops, ctx.neighbors, grad, weight, (row_scale, col_scale)
-            )
-        if ctx.needs_input_grad[2]:
+        x, weight, row_scale, col_scale, own_scale = ctx.saved_tensors
+        neighbors, needs = ctx.neighbors, ctx.needs_input_grad[2:]
+        grad_x = grad_weight = grad_scale = None
+        twice = torch.is_grad_enabled()  # Under create_graph=True, plain torch runs.
+        if needs[0]:
+            own = None if own_scale is None else grad.to(ctx.dtype)
+            terms = weight, col_scale, row_scale, own, own_scale
+            run = plain.aggregate if twice else _sum
+            grad_x = run(neighbors, True, grad, *terms, ctx.dtype)
+        if needs[1]:
             source, target = _scaled(x, col_scale), _scaled(grad, row_scale)
-            grad_weight = ops.score(*rows(), source, target, None, 0.0)
-        return None, grad_x, grad_weight, None, None
+            dtype = torch.promote_types(source.dtype, target.dtype)
+            run = plain.edge_dots if twice else _dots
+            grad_weight = run(neighbors, source.to(dtype), target.to(dtype))
+        if needs[5]:
+            real = own_scale.dtype
+            grad_scale = torch.dot(x.flatten().to(real), grad.flatten().to(real))[None]
+        grad_base = grad if ctx.has_base else None
+        return None, None, grad_x, grad_weight, None, None, grad_base, grad_scale
 
 
 def aggregate(
@@ -87,124 +119,78 @@ def aggregate(
     weight: OptTensor = None,
     row_scale: OptTensor = None,
     col_scale: OptTensor = None,
+    base: OptTensor = None,
+    own_scale: OptTensor = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """``out[i] = row_scale[i] * sum_j weight[ij] * col_scale[j] * x[j]``."""
-    if any(
-        scale is not None and scale.requires_grad for scale in (row_scale, col_scale)
-    ):
-        return _scaled(aggregate(neighbors, _scaled(x, col_scale), weight), row_scale)
-    return _Aggregate.apply(neighbors, *_contiguous(x, weight, row_scale, col_scale))
+    """``out[i] = row_scale[i] * sum_j weight[ij] * col_scale[j] * x[j] + base[i]``.
 
-
-def degree(neighbors: Neighbors) -> Tensor:
-    """The number of kept edges of each target."""
-    return kernels.row_sum(*neighbors.rows(), None).squeeze(1)
+    In place of ``base``, the one number ``own_scale`` adds that multiple of ``x[i]``.
+    """
+    dtype = dtype or x.dtype
+    if wide(dtype) != wide(x.dtype) or own_scale is not None:
+        x = x.to(dtype)
+    if any(s is not None and s.requires_grad for s in (row_scale, col_scale)):
+        out = _scaled(aggregate(neighbors, _scaled(x, col_scale), weight), row_scale)
+        base = base if own_scale is None else own_scale * x
+        return (out if base is None else out + base).to(dtype)
+    if base is not None:
+        base = base.to(dtype).expand(neighbors.graph.num_targets, x.size(1))
+    terms = distinct(x, weight, row_scale, col_scale, base, own_scale)
+    return _Aggregate.apply(neighbors, dtype, *terms)
 
 
 def spread(neighbors: Neighbors, values: Tensor, transposed: bool = False) -> Tensor:
     """Sums ``[N, C]`` values over the edges in either direction, without gradient."""
-    x = values.detach()[:, None].contiguous()
-    if transposed:
-        return _sum_at_sources(kernels, neighbors, x).squeeze(1)
-    sums = kernels.aggregate(*neighbors.rows(), x, None, None, None, None, 0.0)
-    return sums.squeeze(1)
+    return _sum(neighbors, transposed, values.detach(), *[None] * 5, values.dtype)
 
 
-class _DotScore(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, neighbors: Neighbors, source: Tensor, target: Tensor
-    ) -> Tensor:
-        ctx.neighbors = neighbors
-        ctx.save_for_backward(source, target)
-        return kernels.score(*neighbors.rows(), source, target, None, 0.0)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
-        source, target = ctx.saved_tensors
-        ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
-        grad_target = ops.aggregate(*rows(), source, grad, None, None, None, 0.0)
-        return None, _sum_at_sources(ops, ctx.neighbors, target, grad), grad_target
+def _per_target(neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
+    graph = neighbors.graph
+    return torch.empty(graph.num_targets, dtype=dtype, device=graph.device)
 
 
-def dot_score(neighbors: Neighbors, source: Tensor, target: Tensor) -> Tensor:
-    """``out[ij] = target[i] . source[j]``."""
-    return _DotScore.apply(neighbors, *_contiguous(source, target))
+@graph_operator("count_edges() -> Tensor", lambda n: _per_target(n, torch.float32))
+def degree(neighbors: Neighbors) -> Tensor:
+    """The number of kept edges of each target."""
+    selection = neighbors.selection
+    if selection is not None and selection.degree is not None:
+        return selection.degree[int(neighbors.given)] + int(neighbors.added)
+    if not uses_kernels(neighbors.graph.device):
+        return plain.degree(neighbors)
+    return kernels.degree(*neighbors.arguments())
 
 
-class _AdditiveScore(Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        neighbors: Neighbors,
-        source: Tensor,
-        target: Tensor,
-        att: Tensor,
-        slope: float,
-    ) -> Tensor:
-        ctx.neighbors, ctx.slope = neighbors, slope
-        ctx.save_for_backward(source, target, att)
-        return kernels.score(*neighbors.rows(), source, target, att, slope)
+@graph_operator(
+    "degree_scale(float power, ScalarType dtype) -> Tensor",
+    lambda neighbors, _, dtype: _per_target(neighbors, dtype),
+    is_cached=True,
+)
+def degree_scale(neighbors: Neighbors, power: float, dtype: torch.dtype) -> Tensor:
+    """``degree ** power``, or 0 without any edge. Nothing may write to it."""
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
-        source, target, att = ctx.saved_tensors
-        ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
-        # LeakyReLU(z) = z * LeakyReLU'(z), so these two sums give all three gradients.
-        at_source = _sum_at_sources(
-            ops, ctx.neighbors, target, grad, gate=source, slope=ctx.slope
+    def compute() -> Tensor:
+        return degree(neighbors).to(dtype).pow_(power).nan_to_num_(posinf=0)
+
+    if neighbors.selection is not None:
+        return compute()
+    return neighbors.graph.derive((*neighbors[2:], power, dtype), compute)
+
+
+@graph_operator(
+    "last_loops() -> Tensor", lambda n: _per_target(n, torch.long), is_cached=True
+)
+def last_loops(neighbors: Neighbors) -> Tensor:
+    """The slot of each target's last given self loop, or else of its added one."""
+    graph = neighbors.graph
+
+    def compute() -> Tensor:
+        csr, size = graph.by_target, graph.num_targets
+        row = csr.rows().long()
+        ids = csr.ids().long().masked_fill(row != csr.col, -1)
+        last = row.new_full((size,), -1).scatter_reduce(0, row, ids, "amax")
+        return last.where(
+            last >= 0, graph.num_edges + torch.arange(size, device=row.device)
         )
-        at_target = ops.aggregate(*rows(), source, grad, None, None, target, ctx.slope)
-        grad_att = (at_source * source).sum(0) + (at_target * target).sum(0)
-        return None, at_source * att, at_target * att, grad_att, None
 
-
-def additive_score(
-    neighbors: Neighbors, source: Tensor, target: Tensor, att: Tensor, slope: float
-) -> Tensor:
-    """``out[ij] = att . LeakyReLU(target[i] + source[j])``, as in GATv2."""
-    return _AdditiveScore.apply(
-        neighbors, *_contiguous(source, target, att), float(slope)
-    )
-
-
-class _Softmax(Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        neighbors: Neighbors,
-        source: OptTensor,
-        target: OptTensor,
-        edge: OptTensor,
-        slope: float,
-    ) -> Tensor:
-        alpha = kernels.softmax(
-            *neighbors.rows(), source, target, edge, slope, None, None
-        )
-        ctx.neighbors, ctx.slope = neighbors, slope
-        ctx.save_for_backward(source, target, edge, alpha)
-        return alpha
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
-        source, target, edge, alpha = ctx.saved_tensors
-        ops, rows, grad = _backend(), ctx.neighbors.rows, grad.contiguous()
-        grad = ops.softmax(*rows(), source, target, edge, ctx.slope, alpha, grad)
-        grad_source = grad_target = None
-        if source is not None:
-            ones = grad.new_ones(ctx.neighbors.graph.num_targets, grad.size(1), 1)
-            grad_source = _sum_at_sources(ops, ctx.neighbors, ones, grad).squeeze(2)
-        if target is not None:
-            grad_target = ops.row_sum(*rows(), grad)
-        return None, grad_source, grad_target, None if edge is None else grad, None
-
-
-def edge_softmax(
-    neighbors: Neighbors,
-    source: OptTensor = None,
-    target: OptTensor = None,
-    edge: OptTensor = None,
-    slope: float = 1.0,
-) -> Tensor:
-    """The softmax over ``j`` of ``LeakyReLU(source[j] + target[i] + edge[ij])``."""
-    return _Softmax.apply(neighbors, *_contiguous(source, target, edge), float(slope))
+    return graph.derive("last_loops", compute)

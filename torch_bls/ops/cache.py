@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import kernels
+from .streams import Kept, is_capturing
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ def index_tensors(adjacency: Tensor) -> tuple[Tensor, ...]:
     return (adjacency,)
 
 
-def _owner(tensor: Tensor) -> Tensor:
+def owner_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
@@ -43,18 +44,24 @@ def _fingerprint(tensor: Tensor) -> int:
     return hash(tuple(_fingerprint(row) for row in tensor))
 
 
-def _state(tensor: Tensor, may_wait: bool) -> Hashable:
+def version_of(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
+def _state(tensor: Tensor, may_hash: bool) -> Hashable:
     """Something that changes when the tensor is edited, or ``None`` if unknown.
 
     Edits through NumPy leave the version counter alone, so CPU tensors are hashed
     in full. On a GPU a hash costs a synchronisation, and only inference tensors,
-    which have no counter, pay it, if they ``may_wait``.
+    which have no counter, pay it.
     """
-    if not tensor.is_cpu and not tensor.is_inference():
-        return tensor._version
-    if tensor.is_cuda and (not may_wait or torch.cuda.is_current_stream_capturing()):
-        return None
-    return tuple(_fingerprint(part) for part in index_tensors(tensor))
+    if (
+        may_hash
+        and (tensor.is_cpu or tensor.is_inference())
+        and not is_capturing(tensor)
+    ):
+        return tuple(_fingerprint(part) for part in index_tensors(tensor))
+    return version_of(tensor)
 
 
 def _place(tensor: Tensor) -> Hashable:
@@ -66,15 +73,15 @@ def derive(
     key: Hashable,
     tensors: Sequence[Tensor],
     compute: Callable[[], T],
-    may_wait: bool = True,
+    may_hash: bool = True,
 ) -> T:
     """``compute()``, reused while the tensors are the same and unedited.
 
     The result is dropped with the first tensor, so it must not refer to it.
     """
-    owners = [_owner(tensor) for tensor in tensors]
+    owners = [owner_of(tensor) for tensor in tensors]
     key = (key, *(_place(tensor) for tensor in tensors))
-    states = [_state(tensor, may_wait) for tensor in tensors]
+    states = [_state(tensor, may_hash) for tensor in tensors]
     with _lock:
         entries: dict[Hashable, Any] = _entries.setdefault(owners[0], {})
         entry = entries.get(key)
@@ -85,11 +92,13 @@ def derive(
             new is None or new == old
             for new, old in zip(states, old_states, strict=True)
         ):
-            return value
+            return value.get()
     with torch.inference_mode(False), torch.no_grad():  # Training may reuse it.
         value = compute()
+    if is_capturing(tensors[0]):
+        return value
     with _lock:
-        entries[key] = [weakref.ref(owner) for owner in owners], states, value
+        entries[key] = [weakref.ref(owner) for owner in owners], states, Kept(value)
         if len(entries) > _ENTRIES_PER_TENSOR:
             del entries[next(iter(entries))]
     return value

@@ -1,92 +1,53 @@
-"""A graph in the layout that the kernels read, built once and shared.
+"""From the forms in which edges are given to the one prepared graph."""
 
-Each row of the CSR has three sections, in the caller's edge order within each::
-
-    | one added self loop | the neighbours | the self loops that were given |
-
-Selection ranks the middle one. A conv that adds self loops aggregates over the
-first two, any other over the last two, so no layer ever edits the graph. Where
-sources and targets are different nodes, the outer sections are empty.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import EdgeIndex
 from torch_geometric.index import ptr2index
 
 from . import kernels
-from .cache import derive, index_tensors
+from .cache import derive, index_tensors, owner_of, version_of
 from .checks import check_index_type, check_range, diagnosed_by
-from .library import define, kernels_check_indices
+from .library import kernels_check_indices
+from .prepared import CSR, MAX_SIZE, Graph, Neighbors, too_large
+from .traced import TracedGraph, prepares_graphs
 
-MAX_SIZE = 2**31 - 2
-
-
-class CSR:
-    """``id`` holds each entry's edge (the added loops come after the caller's
-    edges) or, in a transpose, its position in the original."""
-
-    def __init__(self, ptr: Tensor, col: Tensor, id: Tensor) -> None:
-        self.ptr, self.col, self.id = ptr, col, id
-        self.bounds = (*ptr[:, :-1].unbind(), ptr[0, 1:])  # between the sections
+__all__ = ["MAX_SIZE", "Graph", "Neighbors", "declare_sorted", "endpoints", "graph_of"]
 
 
-class Graph:
-    def __init__(
-        self, by_target: CSR, num_sources: int, num_edges: int, by_source: CSR | None
-    ) -> None:
-        self.by_target, self._by_source = by_target, by_source
-        self.num_sources, self.num_targets = num_sources, by_target.ptr.size(1) - 1
-        self.num_edges = num_edges
-
-    @property
-    def by_source(self) -> CSR:
-        """The transpose, built when a backward pass first needs it."""
-        if self._by_source is None:
-            csr = self.by_target
-            with torch.inference_mode(False):
-                self._by_source = CSR(
-                    *kernels.transpose(csr.ptr, csr.col, self.num_sources)
-                )
-        return self._by_source
-
-    def is_dense(self) -> bool:
-        """Whether a sum for each thread costs less than reading the transpose."""
-        col = self.by_target.col
-        if torch.compiler.is_compiling() or not col.is_cpu:
-            return False
-        return len(col) >= 16 * torch.get_num_threads() * self.num_sources
-
-    def to_entries(self, per_edge: Tensor, per_loop: Tensor | None = None) -> Tensor:
-        """Values of the caller's edges and of the added loops, in CSR order."""
-        if per_loop is None:
-            added = self.by_target.id.size(0) - self.num_edges
-            per_loop = per_edge.new_zeros(added, *per_edge.shape[1:])
-        return torch.cat([per_edge, per_loop]).index_select(0, self.by_target.id)
-
-    def to_edges(self, keep: Tensor) -> Tensor:
-        """A mask in CSR order, in the caller's edge order."""
-        mask = torch.empty_like(keep).index_put_((self.by_target.id,), keep)
-        return mask[: self.num_edges]
+class _Declaration(NamedTuple):
+    place: tuple[Any, ...]
+    num_edges: int
+    ptr: Tensor | None
 
 
-class Neighbors(NamedTuple):
-    """The edges that a layer aggregates over."""
+_declarations = WeakIdKeyDictionary()
 
-    graph: Graph
-    keep: Tensor | None = None
-    sections: tuple[int, int] = (1, 3)
 
-    def with_loops(self, added: bool, given: bool) -> "Neighbors":
-        return Neighbors(self.graph, self.keep, (0 if added else 1, 3 if given else 2))
+def _place(edge_index: Tensor) -> tuple[Any, ...]:
+    return edge_index.data_ptr(), edge_index.stride(), version_of(edge_index)
 
-    def rows(self, transposed: bool = False) -> tuple[Tensor | None, ...]:
-        """The leading arguments of an aggregation kernel."""
-        csr = self.graph.by_source if transposed else self.graph.by_target
-        begin, end = (csr.bounds[section] for section in self.sections)
-        return begin, end, csr.col, csr.id if transposed else None, self.keep
+
+def declare_sorted(edge_index: Tensor, ptr: Tensor | None = None) -> Tensor:
+    """Promises that ``edge_index[1]`` ascends, and that all indices are in range.
+
+    Layers then read these edges, and any ``edge_index[:, :count]``, where they lie.
+    ``ptr[i]`` may give the first edge into each node, and then their number. The
+    promise holds for this tensor, not its copies, until it is edited in place.
+    """
+    declaration = _Declaration(_place(edge_index), edge_index.size(1), ptr)
+    _declarations[owner_of(edge_index)] = declaration
+    return edge_index
+
+
+def declaration_of(edge_index: Tensor) -> _Declaration | None:
+    found = _declarations.get(owner_of(edge_index))
+    if found is None or found.place != _place(edge_index):
+        return None
+    return found if edge_index.size(1) <= found.num_edges else None
 
 
 def endpoints(adjacency: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,32 +62,54 @@ def endpoints(adjacency: Tensor) -> tuple[Tensor, Tensor]:
     return (parts[1], expanded) if by_target else (expanded, parts[1])
 
 
-def _build(
-    adjacency: Tensor, num_sources: int, num_targets: int, loops: bool, flip: bool
-) -> Graph:
-    source, target = endpoints(adjacency)[:: -1 if flip else 1]
-    check_index_type("edge_index", source)
-    if max(num_sources, len(source) + num_targets) > MAX_SIZE:
-        raise ValueError(
-            f"A graph can have at most {MAX_SIZE} nodes and edges together"
-        )
+class _Layout(NamedTuple):
+    sources: int
+    targets: int
+    loops: bool
+    flip: bool
 
-    def check() -> None:
-        check_range("edge_index", source, num_sources)
-        check_range("edge_index", target, num_targets)
+    def ends(self, adjacency: Tensor) -> tuple[Tensor, Tensor]:
+        # Detached, so that a graph that keeps them does not keep their owner alive.
+        source, target = endpoints(adjacency.detach())[:: -1 if self.flip else 1]
+        check_index_type("edge_index", source)
+        if max(self.sources, len(source) + self.targets) > MAX_SIZE:
+            raise too_large()
+        return source.contiguous(), target.contiguous()
 
+    def check(self, source: Tensor, target: Tensor) -> None:
+        check_range("edge_index", source, self.sources)
+        check_range("edge_index", target, self.targets)
+
+
+def _sort(adjacency: Tensor, layout: _Layout) -> Graph:
+    source, target = layout.ends(adjacency)
     if not kernels_check_indices(source):
-        check()
-    with diagnosed_by(check):
-        csr = kernels.compress(
-            target.contiguous(), source.contiguous(), num_targets, num_sources, loops
+        layout.check(source, target)
+    with diagnosed_by(lambda: layout.check(source, target)):
+        csr = kernels.compress(target, source, layout.targets, layout.sources)
+    return Graph(CSR(*csr), layout.sources, layout.loops)
+
+
+def _view(adjacency: Tensor, layout: _Layout, ptr: Tensor | None, check: bool) -> Graph:
+    """The graph of edges that are sorted by target, in their own memory."""
+    source, target = layout.ends(adjacency)
+    if check:
+        layout.check(source, target)
+    if ptr is not None and ptr.size(0) > layout.targets:
+        ptr = ptr[: layout.targets + 1]
+    else:
+        nodes = torch.arange(
+            layout.targets + 1, dtype=target.dtype, device=target.device
         )
-    return Graph(CSR(*csr), num_sources, len(source), None)
-
-
-def _shared(adjacency: Tensor, *layout: int) -> Graph:
-    build: Callable[..., Graph] = _build
-    return derive(layout, (adjacency,), lambda: build(adjacency, *layout))
+        ptr = torch.searchsorted(target, nodes, out_int32=True)
+    count = source.size(0)
+    reached = int(ptr[-1]) if ptr.is_cpu else MAX_SIZE  # A GPU would have to wait.
+    if reached < count:
+        layout.check(source, target)
+        raise ValueError("'edge_index' is marked as sorted by target, but is not")
+    if reached > count:  # The edges were trimmed, and the nodes were not.
+        ptr = ptr.clamp(max=count)
+    return Graph(CSR(ptr, source), layout.sources, layout.loops)
 
 
 def graph_of(
@@ -136,33 +119,50 @@ def graph_of(
     loops: bool,
     flip: bool = False,
 ) -> Graph:
-    """The graph of an ``edge_index`` or a sparse tensor.
+    """The graph of an ``edge_index`` or a sparse tensor, built once for each.
 
     ``loops`` says that the targets are the sources, or the first of them, and
     ``flip`` that messages flow from the second row of ``edge_index`` to the first.
     """
-    layout = num_sources, num_targets, loops, flip
-    if not torch.compiler.is_compiling():
-        return _shared(adjacency, *layout)
-    by_target = CSR(*_copy_op(adjacency, *layout, False))
-    by_source = CSR(*_copy_op(adjacency, *layout, True))  # pruned where unused
-    return Graph(by_target, num_sources, adjacency.size(1), by_source)
+    if torch.compiler.is_compiling():
+        if isinstance(adjacency, EdgeIndex):
+            adjacency = adjacency.as_tensor()
+        return TracedGraph(
+            [adjacency], [num_sources, num_targets, int(loops), int(flip)]
+        )
+    layout = _Layout(num_sources, num_targets, loops, flip)
+    if isinstance(adjacency, EdgeIndex):
+        edges, ptr = adjacency.as_tensor(), adjacency._indptr
+        is_sorted = adjacency.is_sorted_by_row if flip else adjacency.is_sorted_by_col
+        key = layout, version_of(adjacency)
+        if is_sorted and not edges.is_inference():
+            return derive(key, (edges,), lambda: _view(edges, layout, ptr, True), False)
+        return derive(key, (edges,), lambda: _sort(edges, layout))
+    if (
+        adjacency.layout == torch.strided
+        and not flip
+        and (known := declaration_of(adjacency))
+    ):
+        return derive(
+            (layout, "declared"),
+            (adjacency,),
+            lambda: _view(adjacency, layout, known.ptr, False),
+            False,
+        )
+    return derive(layout, (adjacency,), lambda: _sort(adjacency, layout))
 
 
-def _copy(edge_index: Tensor, *args: int) -> tuple[Tensor, ...]:
-    graph = _shared(edge_index, *args[:-1])
-    csr = graph.by_source if args[-1] else graph.by_target
-    # Compiled code overwrites the results of an operator once it is done with them.
-    return csr.ptr.clone(), csr.col.clone(), csr.id.clone()
+def relations_of(graph: Graph, edge_type: Tensor, count: int) -> list[Graph]:
+    """The graph of each value of ``edge_type`` below ``count``, built once."""
+    if torch.compiler.is_compiling():
+        return graph.split(edge_type, count)
+    key = "relations", graph.serial, count
+    return derive(key, (edge_type,), lambda: graph.split(edge_type, count))
 
 
-_copy_op = define(
-    "graph(Tensor edge_index, SymInt num_sources, SymInt num_targets, bool loops,"
-    " bool flip, bool transposed) -> (Tensor, Tensor, Tensor)",
-    _copy,
-    lambda edge_index, sources, targets, loops, flip, transposed: kernels.empty_csr(
-        edge_index,
-        sources if transposed else targets,
-        edge_index.size(1) + (targets if loops else 0),
-    ),
-)
+@prepares_graphs
+def _from_recipe(tensors: list[Tensor], sizes: list[int]) -> Graph:
+    graph = graph_of(tensors[0], sizes[0], sizes[1], bool(sizes[2]), bool(sizes[3]))
+    if len(tensors) == 1:
+        return graph
+    return relations_of(graph, tensors[1], sizes[4])[sizes[5]]

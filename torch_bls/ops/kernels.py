@@ -1,87 +1,67 @@
-"""The operators that ``csrc/`` implements: schema, stand-in and result shape."""
-
-from typing import Any
+"""The operators that ``csrc/`` implements. ``csrc/kernels.h`` gives their formulas."""
 
 import torch
 from torch import Tensor
 
 from . import reference
-from .library import define, with_warning
+from .library import declare, define
 
-_EDGES = "Tensor begin, Tensor end, Tensor col, Tensor? slot, Tensor? keep"
+LOOPS, ADDED, GIVEN, TRANSPOSED = 1, 2, 4, 8  # the bits of `flags`
+SCALAR, ADDITIVE, DOT = range(3)  # the kinds of attention score
+
+_ROWS = "Tensor ptr, Tensor col, Tensor? slot, int num_cols, int flags"
+_EDGES = f"{_ROWS}, Tensor[] selection, Tensor[] blocks"
+ATTENTION = (
+    "int score, int heads, Tensor key, Tensor query, Tensor value, Tensor? att,"
+    " Tensor? edge, float slope, float dropout, Tensor? seed"
+)
 _CSR = "(Tensor ptr, Tensor col, Tensor id)"
 
-
-def _per_row(begin: Tensor, *args: Any) -> Tensor:
-    values = args[4]
-    if values is None:
-        return begin.new_empty(begin.size(0), 1, dtype=torch.float32)
-    return values.new_empty(begin.size(0), *values.shape[1:])
-
-
-def _per_edge(begin: Tensor, end: Tensor, col: Tensor, *args: Any) -> Tensor:
-    values = next(arg for arg in args[2:] if arg is not None)
-    return values.new_empty(col.size(0), values.size(1))
-
-
-def empty_csr(like: Tensor, num_rows: int, size: int) -> tuple[Tensor, ...]:
-    shapes = (3, num_rows + 1), (size,), (size,)
-    return tuple(like.new_empty(shape, dtype=torch.int32) for shape in shapes)
-
-
-def empty_mask(col: Tensor) -> Tensor:
-    return col.new_empty(col.shape, dtype=torch.bool)
-
-
-select = define(
-    "select(Tensor begin, Tensor end, Tensor col, Tensor source, Tensor target,"
-    " int numerator, int denominator) -> Tensor",
-    with_warning(reference.select),
-    lambda begin, end, col, *_: empty_mask(col),
+select = declare(
+    "select(Tensor ptr, Tensor col, bool loops, Tensor source, Tensor target,"
+    " int numerator, int denominator, Tensor? active, bool with_mask)"
+    " -> (Tensor threshold, Tensor degree, Tensor? mask)"
 )
-aggregate = define(
+degree = declare(f"degree({_EDGES}) -> Tensor")
+mask = declare(f"mask({_EDGES}) -> Tensor")
+aggregate = declare(
     f"aggregate({_EDGES}, Tensor x, Tensor? weight, Tensor? row_scale,"
-    " Tensor? col_scale, Tensor? gate, float slope) -> Tensor",
-    with_warning(reference.aggregate),
-    _per_row,
+    " Tensor? col_scale, Tensor? base, Tensor? base_scale, ScalarType dtype,"
+    " int first, int last) -> Tensor"
 )
-scatter = define(
-    f"scatter({_EDGES}, Tensor x, Tensor? weight, Tensor? row_scale,"
-    " Tensor? col_scale, Tensor? gate, float slope, SymInt num_cols) -> Tensor",
-    reference.scatter,  # Only the CPU has a use for it.
-    lambda *args: args[5].new_empty(args[-1], *args[5].shape[1:]),
+edge_dots = declare(f"edge_dots({_EDGES}, Tensor source, Tensor target) -> Tensor")
+attend = declare(
+    f"attend({_EDGES}, {ATTENTION}, Tensor? bias, bool with_plain)"
+    " -> (Tensor out, Tensor? plain, Tensor softmax)"
 )
-score = define(
-    f"score({_EDGES}, Tensor source, Tensor target, Tensor? att, float slope)"
-    " -> Tensor",
-    with_warning(reference.score),
-    _per_edge,
+attention_terms = declare(
+    "attention_terms(Tensor softmax, Tensor plain, Tensor grad, Tensor? query)"
+    " -> Tensor"
 )
-softmax = define(
-    f"softmax({_EDGES}, Tensor? source, Tensor? target, Tensor? edge, float slope,"
-    " Tensor? alpha, Tensor? grad) -> Tensor",
-    with_warning(reference.softmax),
-    _per_edge,
+attend_backward = declare(
+    f"attend_backward({_EDGES}, {ATTENTION}, Tensor grad, Tensor terms)"
+    " -> (Tensor own, Tensor? value, Tensor? edge, Tensor? query)"
 )
-row_sum = define(
-    f"row_sum({_EDGES}, Tensor? value) -> Tensor",
-    with_warning(reference.row_sum),
-    _per_row,
-)
+# Only the CPU has these two.
+plan_blocks = declare(f"plan_blocks({_ROWS}, int row_bytes, bool slots) -> Tensor[]")
+empty = declare("empty(Tensor like, int rows, int width) -> Tensor")
+
+
+def _empty_csr(like: Tensor, num_rows: int) -> tuple[Tensor, ...]:
+    sizes = num_rows + 1, like.size(0), like.size(0)
+    return tuple(like.new_empty(size, dtype=torch.int32) for size in sizes)
+
 
 # On a GPU the references of these three are what is meant to run.
 compress = define(
-    "compress(Tensor row, Tensor col, int num_rows, int num_cols, bool loops)"
-    f" -> {_CSR}",
+    f"compress(Tensor row, Tensor col, int num_rows, int num_cols) -> {_CSR}",
     reference.compress,
-    lambda row, col, rows, cols, loops: empty_csr(
-        row, rows, row.size(0) + (rows if loops else 0)
-    ),
+    lambda row, col, num_rows, num_cols: _empty_csr(col, num_rows),
 )
 transpose = define(
-    f"transpose(Tensor ptr, Tensor col, int num_cols) -> {_CSR}",
+    f"transpose(Tensor ptr, Tensor col, Tensor? id, int num_cols) -> {_CSR}",
     reference.transpose,
-    lambda ptr, col, num_cols: empty_csr(col, num_cols, col.size(0)),
+    lambda ptr, col, id, num_cols: _empty_csr(col, num_cols),
 )
 fingerprint = define(
     "fingerprint(Tensor tensor) -> Tensor",

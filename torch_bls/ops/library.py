@@ -24,7 +24,8 @@ _REMEDIES = {
 #: For each device type, the kernel library in use, or else why there is none.
 KERNELS: dict[str, str] = {}
 _FAULTS: dict[str, str] = {}
-_warned: set[str] = set()
+_warned: set[torch.device] = set()
+_launch_faults: dict[int, str | None] = {}  # for each GPU that was tried
 
 
 def define(schema: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -35,17 +36,48 @@ def define(schema: str, function: Callable[..., Any], fake: Callable[..., Any]) 
     return getattr(torch.ops.torch_bls, name).default
 
 
-def with_warning(reference: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Makes a reference say, once per device type, that it replaces a kernel."""
+def declare(schema: str) -> Any:
+    """Registers a kernel that is called only eagerly, and where ``has_kernels``."""
+    return getattr(torch.ops.torch_bls, _LIBRARY.define(schema)).default
 
-    def run(*args: Any) -> Tensor:
-        device = args[0].device.type
-        if device not in _warned:
-            _warned.add(device)
-            warnings.warn(f"torch_bls on '{device}': {describe(device)}", stacklevel=1)
-        return reference(*args)
 
-    return run
+_probe = declare("probe(Tensor like) -> Tensor")
+
+
+def _try_launch(index: int) -> None:
+    _probe(torch.empty(0, device=torch.device("cuda", index)))
+
+
+def _fault(device: torch.device) -> str | None:
+    """Why the device has no kernels. A library that loads may still not launch."""
+    if device.type not in KERNELS:
+        return _FAULTS.get(device.type, "there are no kernels for this device")
+    if device.type != "cuda":
+        return None
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if index not in _launch_faults:
+        try:
+            _try_launch(index)
+            _launch_faults[index] = None
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0]
+            _launch_faults[index] = f"a trial launch failed on cuda:{index} ({reason})"
+    return _launch_faults[index]
+
+
+@torch.compiler.assume_constant_result
+def has_kernels(device: torch.device) -> bool:
+    return _fault(device) is None
+
+
+def uses_kernels(device: torch.device) -> bool:
+    """As :func:`has_kernels`, but says once for each device if plain torch runs."""
+    if _fault(device) is None:
+        return True
+    if device not in _warned:
+        _warned.add(device)
+        warnings.warn(f"torch_bls on '{device.type}': {describe(device)}", stacklevel=1)
+    return False
 
 
 def kernels_check_indices(tensor: Tensor) -> bool:
@@ -53,11 +85,16 @@ def kernels_check_indices(tensor: Tensor) -> bool:
     return tensor.is_cpu and "cpu" in KERNELS
 
 
-def describe(device: str) -> str:
-    if device in KERNELS:
-        return f"compiled ({KERNELS[device]})"
-    fault = _FAULTS.get(device, "there are no kernels for this device")
-    remedy = _REMEDIES.get(device, "use the CPU or CUDA")
+def describe(device: torch.device) -> str:
+    fault = _fault(device)
+    if fault is None:
+        return f"compiled ({KERNELS[device.type]})"
+    remedy = _REMEDIES.get(device.type, "use the CPU or CUDA")
+    if device.type in KERNELS:
+        remedy = (
+            "reinstall torch_bls with an nvcc that your driver supports, and with this "
+            "GPU in TORCH_CUDA_ARCH_LIST (7.5 or later)"
+        )
     return f"plain torch, which is much slower, because {fault}. For speed, {remedy}."
 
 

@@ -6,11 +6,13 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from . import kernels
+from . import kernels, plain, reference
 from .cache import derive
 from .checks import check_csr, check_index_type, check_same_device, diagnosed_by
-from .graph import Graph
-from .library import define, kernels_check_indices
+from .dtypes import wide
+from .library import define, kernels_check_indices, uses_kernels
+from .prepared import Graph, Neighbors, Selection
+from .traced import graph_operator
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MAX_DENOMINATOR = 2**31 - 1
@@ -46,7 +48,7 @@ def _as_pair(prob: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             f"'prob' has {source.size(1)} classes for the sources "
             f"but {target.size(1)} for the targets"
         )
-    dtype = torch.promote_types(source.dtype, target.dtype)
+    dtype = wide(torch.promote_types(source.dtype, target.dtype))
     source, target = (side.detach().to(dtype).contiguous() for side in (source, target))
     return source, target
 
@@ -98,56 +100,72 @@ def _select_csr(
     def check() -> None:
         check_csr(rowptr, col, source.size(0))
 
-    if not kernels_check_indices(col):
+    if not col.is_cpu:
         # The CUDA kernel is safe on any input, so a missed edit needs no hash.
-        derive(("valid", source.size(0)), (col, rowptr), check, may_wait=False)
-    elif int(rowptr[0]) != 0 or int(rowptr[-1]) != col.size(0):
+        derive(("valid", source.size(0)), (col, rowptr), check, may_hash=False)
+    elif (
+        not kernels_check_indices(col) or int(rowptr[0]) or int(rowptr[-1]) != len(col)
+    ):
         check()
-    dtype = torch.promote_types(rowptr.dtype, col.dtype)
-    ptr, index = rowptr.to(dtype).contiguous(), col.to(dtype).contiguous()
+    run = kernels.select if uses_kernels(col.device) else reference.select
+    rows = rowptr.contiguous(), col.contiguous(), False
     with diagnosed_by(check):
-        return kernels.select(
-            ptr[:-1], ptr[1:], index, source, target, *as_fraction(rho)
-        )
-
-
-def select_entries(
-    graph: Graph, prob: tuple[Tensor, Tensor], rho: Tensor, active: Tensor
-) -> Tensor:
-    """The mask of a graph's kept entries; all of them unless ``active``.
-
-    ``rho`` is a CPU scalar. As tensors, neither it nor ``active`` makes
-    ``torch.compile`` start again when it changes.
-    """
-    _, begin, end, _ = graph.by_target.bounds
-    run = _select_rows_op if torch.compiler.is_compiling() else _select_rows
-    return run(begin, end, graph.by_target.col, *_as_pair(prob), rho, active)
-
-
-def _select_rows(
-    begin: Tensor,
-    end: Tensor,
-    col: Tensor,
-    source: Tensor,
-    target: Tensor,
-    rho: Tensor,
-    active: Tensor,
-) -> Tensor:
-    if active.is_cpu and not active:
-        return torch.ones_like(col, dtype=torch.bool)
-    keep = kernels.select(begin, end, col, source, target, *as_fraction(float(rho)))
-    return keep if active.is_cpu else keep.ge_(active)  # keep or not active
+        return run(*rows, source, target, *as_fraction(rho), None, True)[2]
 
 
 _select_csr_op = define(
     "select_neighbors(Tensor rowptr, Tensor col, Tensor source, Tensor target,"
     " float rho) -> Tensor",
     _select_csr,
-    lambda rowptr, col, *_: kernels.empty_mask(col),
+    lambda rowptr, col, *_: col.new_empty(col.shape, dtype=torch.bool),
 )
-_select_rows_op = define(
-    "select_rows(Tensor begin, Tensor end, Tensor col, Tensor source, Tensor target,"
-    " Tensor rho, Tensor active) -> Tensor",
-    _select_rows,
-    lambda begin, end, col, *_: kernels.empty_mask(col),
+
+
+def select(
+    graph: Graph,
+    prob: Tensor | tuple[Tensor, Tensor],
+    rho: Tensor,
+    active: Tensor | None = None,
+) -> Neighbors:
+    """The neighbours that each node keeps; all of them if ``active`` is false.
+
+    ``rho`` is a CPU scalar. As tensors, neither it nor ``active`` makes
+    ``torch.compile`` start again when it changes.
+    """
+    source, target = _as_pair(prob)
+    found = _thresholds(Neighbors(graph), source, target, rho, active)
+    return Neighbors(graph, Selection(source, target, *found))
+
+
+@graph_operator(
+    "thresholds(Tensor source, Tensor target, Tensor rho, Tensor? active)"
+    " -> (Tensor, Tensor)",
+    lambda _, source, target, *__: (
+        target.new_empty(target.size(0)),
+        target.new_empty(2, target.size(0), dtype=torch.float32),
+    ),
 )
+def _thresholds(
+    neighbors: Neighbors,
+    source: Tensor,
+    target: Tensor,
+    rho: Tensor,
+    active: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    graph = neighbors.graph
+    run = kernels.select if uses_kernels(graph.device) else reference.select
+    if active is not None:
+        active = active.to(graph.device)
+    rows = *graph.by_target[:2], graph.loops
+    return run(*rows, source, target, *as_fraction(float(rho)), active, False)[:2]
+
+
+@graph_operator(
+    "edge_mask() -> Tensor",
+    lambda n: torch.empty(n.num_slots, dtype=torch.bool, device=n.graph.device),
+)
+def edge_mask(neighbors: Neighbors) -> Tensor:
+    """Whether each edge counts, in the caller's order."""
+    if not uses_kernels(neighbors.graph.device):
+        return plain.mask(neighbors)
+    return kernels.mask(*neighbors.arguments())

@@ -20,6 +20,7 @@
 
 #define __global__
 #define __device__
+#define __host__
 #define __launch_bounds__(...)
 #define __shared__ static
 
@@ -35,11 +36,6 @@ inline dim3 threadIdx, blockIdx;
 using cudaStream_t = void*;
 enum cudaError_t { cudaSuccess };
 inline const char* cudaGetErrorString(cudaError_t) { return ""; }
-
-inline cudaError_t cudaMemsetAsync(void* to, int value, size_t size, cudaStream_t) {
-  std::memset(to, value, size);
-  return cudaSuccess;
-}
 
 // torch's own are absent from a CPU build.
 #define aoti_torch_get_current_cuda_stream(device, stream) (*(stream) = nullptr, 0)
@@ -67,7 +63,7 @@ struct Fiber {
 };
 
 inline Fiber fibers[kMaxThreads];
-inline Meeting block, warps[kMaxThreads / kWarp];
+inline Meeting block, groups[2 * kMaxThreads];  // of 1, 2, .. 32 lanes, as a heap
 inline ucontext_t scheduler;
 inline std::function<void()> kernel;
 inline unsigned num_threads, launches;
@@ -88,8 +84,10 @@ inline const uint64_t* meet(Meeting& meeting, unsigned size, uint64_t value) {
 }
 
 inline const uint64_t* meet_warp(unsigned mask, uint64_t value) {
-  if (mask != 0xffffffff) fail("only whole warps are supported");
-  return meet(warps[threadIdx.x / kWarp], kWarp, value);
+  const unsigned size = __builtin_popcount(mask), first = threadIdx.x % kWarp & -size;
+  if (size & (size - 1) || mask != 0xffffffff >> (kWarp - size) << first)
+    fail("a mask must be the aligned group of lanes that holds the caller");
+  return meet(groups[(kMaxThreads + threadIdx.x) / size], size, value);
 }
 
 inline void run_block(bool backwards) {
@@ -157,7 +155,10 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
   const uint64_t* values = shim::meet_warp(mask, bits);
-  std::memcpy(&value, &values[(threadIdx.x % shim::kWarp) ^ lane_mask], sizeof value);
+  const unsigned size = __builtin_popcount(mask);
+  if (unsigned(lane_mask) >= size)
+    shim::fail("a shuffle reads a lane outside its mask");
+  std::memcpy(&value, &values[(threadIdx.x % size) ^ lane_mask], sizeof value);
   return value;
 }
 

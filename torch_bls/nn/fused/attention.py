@@ -3,79 +3,89 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.nn import SumAggregation
 
-from ...ops.aggregate import additive_score, aggregate, dot_score, edge_softmax
+from ...ops import dense
+from ...ops.attention import ADDITIVE, DOT, SCALAR, attend
 from ...ops.dtypes import OptTensor, widen
 from ...ops.graph import Neighbors
+from ...ops.select import edge_mask
 from ..conv_call import ConvCall
+from .linear import apply_all, is_plain
 from .sums import mean_scale
 
 
 def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    lin_src, lin_dst = (
-        (conv.lin_src, conv.lin_dst) if conv.lin is None else [conv.lin] * 2
-    )
-    source, target = _project(conv, call, lin_src, lin_dst)
-    if source is target:
-        both = _dot(source, torch.cat([conv.att_src, conv.att_dst]))
-        scores = both[:, 0], both[:, 1]
+    if conv.lin is not None and not call.is_bipartite:
+        att = torch.cat([conv.att_src, conv.att_dst])
+        value, scores = _values_and_scores(call.source, conv.lin, att)
+        key, query = scores.chunk(2, dim=1)
+        query = query if call.num_targets is None else query[: call.num_targets]
     else:
-        scores = _dot(source, conv.att_src)[:, 0], _dot(target, conv.att_dst)[:, 0]
+        lin_src, lin_dst = (
+            (conv.lin_src, conv.lin_dst) if conv.lin is None else [conv.lin] * 2
+        )
+        value, key = _values_and_scores(call.source, lin_src, conv.att_src)
+        _, query = _values_and_scores(call.target, lin_dst, conv.att_dst)
     edge = _edge_scores(conv, call, neighbors)
-    neighbors = neighbors.with_loops(conv.add_self_loops, not conv.add_self_loops)
-    alpha = edge_softmax(neighbors, *scores, edge, conv.negative_slope)
-    out = _attend(conv, neighbors, source, alpha)
-    return _finish(conv, call, out.to(conv.att_src.dtype))
+    return _gat_layer(
+        conv, call, neighbors, SCALAR, (key, query, value), conv.att_src, edge=edge
+    )
 
 
 def gatv2(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    source, target = _project(conv, call, conv.lin_l, conv.lin_r)
-    neighbors = neighbors.with_loops(conv.add_self_loops, not conv.add_self_loops)
-    att = conv.att[0].to(source.dtype)
-    scores = additive_score(neighbors, source, target, att, conv.negative_slope)
-    alpha = edge_softmax(neighbors, edge=scores)
-    out = _attend(conv, neighbors, source, alpha)
-    return _finish(conv, call, out.to(conv.att.dtype))
+    if conv.lin_l is conv.lin_r and not call.is_bipartite:
+        (value,) = apply_all(call.source, conv.lin_l)
+        query = value if call.num_targets is None else value[: call.num_targets]
+    else:
+        (value,), (query,) = _project(call, [conv.lin_l], [conv.lin_r])
+    sides = value, query, value
+    return _gat_layer(conv, call, neighbors, ADDITIVE, sides, conv.att, att=conv.att)
 
 
 def transformer(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
-    key, query = _project(conv, call, conv.lin_key, conv.lin_query)
-    value = conv.lin_value(call.source)
-    scores = dot_score(neighbors, key, query * conv.out_channels**-0.5)
-    alpha = edge_softmax(neighbors, edge=scores)
-    out = _attend(conv, neighbors, widen(value).view_as(key), alpha)
+    at_targets = (
+        [conv.lin_query, conv.lin_skip] if conv.root_weight else [conv.lin_query]
+    )
+    (key, value), (query, *skips) = _project(
+        call, [conv.lin_key, conv.lin_value], at_targets
+    )
+    out = _attend(conv, neighbors, DOT, (key, query * conv.out_channels**-0.5, value))
     # Autocast runs a softmax in float32 on a GPU, but not on the CPU.
-    if not (out.is_cuda and torch.is_autocast_enabled("cuda")):
-        out = out.to(value.dtype)
-    if not conv.root_weight:
+    if out.is_cuda and torch.is_autocast_enabled("cuda"):
+        out = widen(out)
+    if not skips:
         return out
-    skip = conv.lin_skip(call.target)
     if conv.lin_beta is None:
-        return out + skip
-    beta = conv.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
-    return beta * skip + (1 - beta) * out
+        return out + skips[0]
+    beta = conv.lin_beta(torch.cat([out, skips[0], out - skips[0]], dim=-1)).sigmoid()
+    return beta * skips[0] + (1 - beta) * out
 
 
 def _project(
-    conv: Any, call: ConvCall, lin_src: Any, lin_dst: Any
-) -> tuple[Tensor, Tensor]:
-    shape = -1, conv.heads, conv.out_channels
-    source = widen(lin_src(call.source)).view(shape)
-    if lin_src is lin_dst and not call.is_bipartite:
-        count = call.num_targets
-        return source, source if count is None else source[:count]
-    return source, widen(lin_dst(call.target)).view(shape)
+    call: ConvCall, at_sources: list[Any], at_targets: list[Any]
+) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    if call.target is not call.source:
+        return apply_all(call.source, *at_sources), apply_all(call.target, *at_targets)
+    both = apply_all(call.source, *at_sources, *at_targets)
+    return both[: len(at_sources)], both[len(at_sources) :]
 
 
-def _dot(x: Tensor, att: Tensor) -> Tensor:
-    """``[N, H, C]`` with ``[K, H, C]`` to ``[N, K, H]``, in one pass over ``x``."""
-    heads = att.size(1)
-    eye = torch.eye(heads, dtype=x.dtype, device=x.device)
-    blocks = (eye[:, :, None] * att.to(x.dtype)[:, None]).flatten(2).flatten(0, 1)
-    with torch.autocast(x.device.type, enabled=False):
-        return F.linear(x.flatten(1), blocks).unflatten(1, (-1, heads))
+def _score_weights(weight: Tensor, att: Tensor) -> Tensor:
+    """``[K * H, F]``: a layer's ``[H * C, F]`` weight, followed by ``[K, H, C]``."""
+    by_head = weight.unflatten(0, att.shape[1:])
+    return (att[..., None] * by_head).sum(2).flatten(0, 1)
+
+
+def _values_and_scores(x: Tensor, lin: Any, att: Tensor) -> tuple[Tensor, ...]:
+    """``lin(x)``, and its ``[N, K * H]`` products with ``[K, H, C]``."""
+    if is_plain(lin) and lin.bias is None:
+        weights = lin.weight, _score_weights(lin.weight, att)
+        return dense.linears([x], [([weight], None) for weight in weights])
+    value = lin(x)
+    by_head = value.unflatten(1, att.shape[1:]).to(att.dtype)
+    return value, torch.einsum("nhc,khc->nkh", by_head, att).flatten(1)
 
 
 def _edge_scores(conv: Any, call: ConvCall, neighbors: Neighbors) -> OptTensor:
@@ -84,32 +94,51 @@ def _edge_scores(conv: Any, call: ConvCall, neighbors: Neighbors) -> OptTensor:
     if attr is None or conv.lin_edge is None:
         return None
     call.check_per_edge("edge_attr", attr)
-    columns = widen(conv.lin_edge.weight).t().unflatten(1, (conv.heads, -1))
     attr = attr[:, None] if attr.dim() == 1 else attr
-    graph, (source, target) = neighbors.graph, call.adjacency.long()
-    used = source != target if conv.add_self_loops else torch.ones_like(source).bool()
-    if neighbors.keep is not None:
-        used = used & graph.to_edges(neighbors.keep)
-    attr = attr.where(used[:, None], 0)  # NaN on another edge must reach no gradient.
-    scores = widen(attr @ _dot(columns, conv.att_edge)[:, 0].to(attr.dtype))
+    used = edge_mask(neighbors.with_loops(False, not conv.add_self_loops))[:, None]
+    attr = attr.where(used, 0)  # NaN on another edge must reach no gradient.
+    scores = widen(attr @ _score_weights(conv.lin_edge.weight, conv.att_edge).t())
     if not conv.add_self_loops:
-        return graph.to_entries(scores)
+        return scores
     # Whatever the flow, PyG averages by the second row of edge_index.
-    terms = torch.cat([scores, used[:, None]], dim=1)
-    sums = terms.new_zeros(graph.num_sources, conv.heads + 1).index_add(
-        0, target, terms
-    )
-    mean = sums[:, :-1] / sums[:, -1:].clamp(min=1)
-    return graph.to_entries(scores, mean[: graph.num_targets])
+    graph, terms = neighbors.graph, torch.cat([scores, used], dim=1)
+    sums = terms.new_zeros(graph.num_sources, conv.heads + 1)
+    sums = sums.index_add(0, call.adjacency[1].long(), terms)[: graph.num_targets]
+    return torch.cat([scores, sums[:, :-1] / sums[:, -1:].clamp(min=1)])
 
 
-def _attend(conv: Any, neighbors: Neighbors, x: Tensor, alpha: Tensor) -> Tensor:
-    alpha = F.dropout(alpha, conv.dropout, conv.training)
-    out = aggregate(neighbors, x, alpha, mean_scale(conv, neighbors, x.dtype))
-    return out.flatten(1) if conv.concat else out.mean(dim=1)
+def _attend(
+    conv: Any,
+    neighbors: Neighbors,
+    score: int,
+    sides: tuple[Tensor, ...],
+    **options: Any,
+) -> Tensor:
+    dropout = conv.dropout if conv.training else 0.0
+    out = attend(neighbors, score, conv.heads, *sides, dropout=dropout, **options)
+    if (mean := mean_scale(conv, neighbors, out.dtype)) is not None:
+        out = (out * mean[:, None]).to(out.dtype)
+    if conv.concat or conv.heads == 1:
+        return out
+    return out.unflatten(1, (conv.heads, -1)).mean(dim=1)
 
 
-def _finish(conv: Any, call: ConvCall, out: Tensor) -> Tensor:
+def _gat_layer(
+    conv: Any,
+    call: ConvCall,
+    neighbors: Neighbors,
+    score: int,
+    sides: tuple[Tensor, ...],
+    like: Tensor,
+    **options: Any,
+) -> Tensor:
+    """What GAT and GATv2 share. The result has the type of ``like``, as in PyG."""
+    neighbors = neighbors.with_loops(conv.add_self_loops, not conv.add_self_loops)
+    bias, is_sum = conv.bias, isinstance(conv.aggr_module, SumAggregation)
+    if is_sum and (conv.concat or conv.heads == 1) and sides[-1].dtype == like.dtype:
+        options, bias = {**options, "bias": bias}, None
+    out = _attend(conv, neighbors, score, sides, slope=conv.negative_slope, **options)
+    out = out.to(like.dtype)
     if conv.res is not None:
-        out = out + conv.res(call.target)
-    return out if conv.bias is None else out + conv.bias
+        out = out + apply_all(call.target, conv.res)[0]
+    return out if bias is None else out + bias

@@ -1,0 +1,225 @@
+"""Linear layers on many rows: torch's own products, a block of rows at a time.
+
+On the CPU, a product into fresh memory spends longer on page faults than on its
+arithmetic. Here each block stays in the cache, and results go to huge pages.
+"""
+
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd import Function
+
+from . import kernels, plain
+from .dtypes import OptTensor, wide
+from .library import kernels_check_indices
+
+_BLOCK_NUMBERS = 2**19
+_FEWEST_ROWS = 2**11  # in a block that oneDNN multiplies
+_HAS_ONEDNN = platform.machine() == "x86_64" and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
+
+
+def is_tall(x: Tensor) -> bool:
+    """Whether blocks pay for this matrix."""
+    if torch.compiler.is_compiling() or not kernels_check_indices(x):
+        return False
+    return x.size(0) >= 4 * _FEWEST_ROWS and x.size(1) > 0
+
+
+def row_blocks(x: Tensor, count: int | None = None, width: int = 0) -> list[slice]:
+    """Runs of the first ``count`` rows, for products as wide as ``x`` or ``width``.
+
+    oneDNN compiles code for each shape, so all but the last have a power of two.
+    """
+    count = x.size(0) if count is None else count
+    if not is_tall(x):
+        return [slice(0, count)]
+    most = max(_BLOCK_NUMBERS // max(x.size(1), width), 2 * _FEWEST_ROWS)
+    blocks, start = [], 0
+    while (left := count - start) >= _FEWEST_ROWS:
+        blocks.append(
+            slice(start, start := start + (1 << min(most, left).bit_length() - 1))
+        )
+    return blocks + [slice(start, count)] * (left > 0 or not blocks)
+
+
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    """The type in which a linear layer with this weight multiplies."""
+    device = weight.device.type
+    if weight.dtype != torch.float64 and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return weight.dtype
+
+
+def _suits_onednn(x: Tensor, width: int) -> bool:
+    rows = x.size(0)
+    return (
+        rows >= _FEWEST_ROWS
+        and rows & (rows - 1) == 0
+        and min(x.size(1), width) > 16
+        and x.dtype == torch.float32
+        and x.is_cpu
+        and _HAS_ONEDNN
+        and torch.backends.mkldnn.enabled
+    )
+
+
+def product(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) -> Tensor:
+    """``bias + sum(x @ weight.T)`` for one block, without gradient."""
+    out = None
+    for x, weight in zip(xs, weights, strict=True):
+        x = x.to(weight.dtype)
+        if not _suits_onednn(x, weight.size(0)):
+            out = (
+                F.linear(x, weight, bias) if out is None else out.addmm_(x, weight.t())
+            )
+        elif out is None:
+            out = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        else:
+            out = torch.ops.mkldnn._linear_pointwise.binary(x, out, weight, None, "add")
+    assert out is not None
+    return out
+
+
+class WeightGradients:
+    """Sums ``grad.T @ x`` over blocks, for each pair of a gradient and an input."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self.sums: list[Tensor] = []
+
+    def add(self, grads: Sequence[Tensor], xs: Sequence[Tensor]) -> None:
+        converted: dict[int, Tensor] = {}
+
+        def opaque(x: Tensor) -> Tensor:
+            if id(x) not in converted:
+                converted[id(x)] = x.to_mkldnn()
+            return converted[id(x)]
+
+        grads, xs = ([x.to(self._dtype) for x in side] for side in (grads, xs))
+        parts = []
+        for grad in grads:
+            for x in xs:
+                if _suits_onednn(x, grad.size(1)):
+                    like = x.new_empty(grad.size(1), x.size(1))
+                    run = torch.ops.aten.mkldnn_linear_backward_weights
+                    parts.append(run(opaque(grad), opaque(x), like, False)[0])
+                else:
+                    parts.append(grad.t() @ x)
+        if not self.sums:
+            self.sums = [part.to(wide(self._dtype)) for part in parts]
+            return
+        for total, part in zip(self.sums, parts, strict=True):
+            total += part
+
+
+class Rows:
+    """A matrix that is written a block at a time."""
+
+    def __init__(self, count: int, dtype: torch.dtype) -> None:
+        self._count, self._dtype = count, dtype
+        self.whole: Tensor
+
+    def write(self, rows: slice, block: Tensor) -> None:
+        if block.size(0) == self._count:
+            self.whole = block.to(self._dtype)
+            return
+        if rows.start == 0:
+            like = block.new_empty(0, dtype=self._dtype)
+            self.whole = kernels.empty(like, self._count, block.size(1))
+        self.whole[rows] = block
+
+
+def for_forward(weight: Tensor, is_tall: bool) -> Tensor:
+    """oneDNN is faster on a weight that is stored transposed."""
+    return weight.t().contiguous().t() if is_tall else weight
+
+
+def _unblocked(num_inputs: int, *tensors: Any) -> tuple[Tensor, ...]:
+    xs, weights, biases = _unpack(num_inputs, tensors)
+    outs = []
+    for row, bias in zip(weights, biases, strict=True):
+        out = F.linear(xs[0], row[0], bias)
+        for x, weight in zip(xs[1:], row[1:], strict=True):
+            out = torch.addmm(out, x, weight.t())
+        outs.append(out)
+    return tuple(outs)
+
+
+def _unpack(count: int, tensors: Sequence[Any]) -> tuple[Any, list[Any], list[Any]]:
+    """The inputs; then, for each output, a weight for each input and a bias."""
+    starts = range(count, len(tensors), count + 1)
+    weights = [tensors[start : start + count] for start in starts]
+    return tensors[:count], weights, [tensors[start + count] for start in starts]
+
+
+class _Linear(Function):
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: Any) -> tuple[Tensor, ...]:
+        xs, weights, biases = _unpack(count, tensors)
+        ctx.count, ctx.blocks = count, row_blocks(xs[0], width=len(weights[0][0]))
+        ctx.save_for_backward(*tensors)
+        weights = [[for_forward(weight, True) for weight in row] for row in weights]
+        outs = [Rows(len(xs[0]), row[0].dtype) for row in weights]
+        with torch.autocast("cpu", enabled=False):
+            for rows in ctx.blocks:
+                block = [x[rows] for x in xs]
+                for out, row, bias in zip(outs, weights, biases, strict=True):
+                    out.write(rows, product(block, row, bias))
+        return tuple(out.whole for out in outs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[OptTensor, ...]:
+        tensors, count = ctx.saved_tensors, ctx.count
+        xs, weights, biases = _unpack(count, tensors)
+        dtype = weights[0][0].dtype
+        if torch.is_grad_enabled():
+            return None, *plain.differentiate(
+                lambda *ts: _unblocked(
+                    count, *(t if t is None else t.to(dtype) for t in ts)
+                ),
+                tensors,
+                *grads,
+            )
+        needs = ctx.needs_input_grad[1:]
+        at_inputs = {i: Rows(len(x), x.dtype) for i, x in enumerate(xs) if needs[i]}
+        at_weights = WeightGradients(dtype)
+        for rows in ctx.blocks:
+            block = [grad[rows] for grad in grads]
+            for i, out in at_inputs.items():
+                out.write(rows, product(block, [row[i].t() for row in weights], None))
+            at_weights.add(block, [x[rows] for x in xs])
+        results = [at_inputs[i].whole if needs[i] else None for i in range(count)]
+        for o, (grad, bias) in enumerate(zip(grads, biases, strict=True)):
+            results += at_weights.sums[o * count : (o + 1) * count]
+            results.append(None if bias is None else grad.sum(0))
+        return None, *results
+
+
+def linears(
+    xs: Sequence[Tensor], maps: Sequence[tuple[Sequence[Tensor], OptTensor]]
+) -> tuple[Tensor, ...]:
+    """``bias + sum(x @ weight.T)`` for each ``(weights, bias)``, in one pass."""
+    parameters = [tensor for weights, bias in maps for tensor in (*weights, bias)]
+    first = maps[0][0][0]
+    dtype = compute_dtype(first)
+    fits = all(
+        x.size(1) == weight.size(1)
+        and (x.dtype == weight.dtype or dtype != first.dtype)
+        for weights, _ in maps
+        for x, weight in zip(xs, weights, strict=True)
+    )
+    if not (fits and is_tall(xs[0])):  # What does not fit gets torch's own message.
+        return _unblocked(len(xs), *xs, *parameters)
+    cast = [None if tensor is None else tensor.to(dtype) for tensor in parameters]
+    return _Linear.apply(len(xs), *xs, *cast)
+
+
+def linear(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) -> Tensor:
+    """``bias + sum(x @ weight.T)``"""
+    return linears(xs, [(weights, bias)])[0]
