@@ -6,6 +6,7 @@ synthetic file of that format, whose scores say nothing about the real graph.
 
 import argparse
 import functools
+import gc
 import math
 import tempfile
 import time
@@ -151,19 +152,19 @@ class Trainer:
     def timed_batches(self) -> Iterator[Tensor]:
         data, held_out = self.data, self.data.val_mask | self.data.test_mask
         training = timed_loader(data, data.train_mask, shuffle=True, meta=self.meta)
-        scoring = timed_loader(data, held_out, batch_size=8192)
+        scoring = timed_loader(data, held_out)
         while True:
             self.model.train()
             for batch in training:
                 self.step(batch.to(DEVICE))
             self.model.eval()
-            with torch.no_grad():
-                parts = [
-                    self.model(b.to(DEVICE))[: b.batch_size].diff() for b in scoring
-                ]
-            yield torch.zeros(len(held_out)).masked_scatter(
-                held_out, torch.cat(parts).cpu()
-            )
+            score = torch.zeros(data.num_nodes)
+            for batch in scoring:
+                nodes = batch.n_id[: batch.batch_size]
+                with torch.no_grad():
+                    logits = self.model(batch.to(DEVICE))
+                score[nodes] = logits[: len(nodes)].diff()[:, 0].cpu()
+            yield score
 
 
 def train(
@@ -171,6 +172,7 @@ def train(
 ) -> list[float]:
     """AUC and AP on validation and test nodes, at the best validation epoch."""
     y, val = data.y, data.val_mask
+    gc.collect()  # PyG's loaders refer to themselves, and keep the last run's graph.
     width = width_of(name, data.num_features, args.hidden)
     torch.manual_seed(seed)
     model = Net(name, data.num_features, width, args.rho if bls else 1).to(DEVICE)

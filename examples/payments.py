@@ -25,6 +25,9 @@ from torch_bls import BLSConv, MetaReweighter, metrics, select_meta_set
 from torch_bls.data import neighbor_loader
 
 DAY = 24 * 60 * 60
+# The reweighter balances the classes. Less weight on the frauds than that gives fewer
+# false alarms at the top of the ranking.
+FRAUD_WEIGHT = 0.05
 PARTIES = "card", "terminal"
 # A transaction reaches its card and terminal, and they their latest transactions.
 FANOUTS = {(party, "of", "transaction"): [1, 0] for party in PARTIES} | {
@@ -106,7 +109,7 @@ def add_features(batch: HeteroData, delay: float) -> HeteroData:
     seed = rows.batch  # Seeds come first, so this is also the row of each one's seed.
     age = rows.time[seed] - rows.time
     is_known, amount = (age > delay) & (rows.y >= 0), rows.x[:, 0]
-    columns = amount - 4, amount[seed] - amount, (age / DAY).log1p()
+    columns = amount.exp() / 100, amount[seed] - amount, (age / DAY).log1p()
     rows.x = torch.stack([*columns, is_known, is_known & (rows.y > 0)], dim=1)
     for party in PARTIES:
         batch[party].x = torch.ones(batch[party].num_nodes, 1)
@@ -182,7 +185,13 @@ def train(
             rows = batch.to(device)["transaction"]
             optimizer.zero_grad()
             loss = reweighter(
-                model(batch), rows.y, rows.y >= 0, meta, rows.n_id, rows.batch_size
+                model(batch),
+                rows.y,
+                rows.y >= 0,
+                meta,
+                n_id=rows.n_id,
+                batch_size=rows.batch_size,
+                weight=torch.where(rows.y > 0, FRAUD_WEIGHT, 1.0),
             )
             loss.backward()
             optimizer.step()
