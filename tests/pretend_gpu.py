@@ -14,6 +14,8 @@ from helpers import ROOT
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torch_bls.ops.library import KERNELS
+
 DEVICE = torch.device("meta")
 _SOURCES = [ROOT / "csrc/ops.cpp", *(ROOT / "csrc/cuda").glob("*.cu")]
 _CUDA_KERNELS = re.findall(r'impl\("(\w+)"', "".join(p.read_text() for p in _SOURCES))
@@ -84,6 +86,7 @@ def pretend_gpu():
     with (
         mock.patch("torch.autocast", return_value=contextlib.nullcontext()),
         mock.patch("torch.is_autocast_enabled", return_value=False),
+        mock.patch.dict(KERNELS, {DEVICE.type: "pretended"}),
         _Dispatch() as mode,
     ):
         yield mode.waits

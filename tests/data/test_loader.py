@@ -1,5 +1,6 @@
 import collections
 import itertools
+import pickle
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from torch_bls.data import (
     neighbor_loader,
     synthetic_fraud_graph,
 )
+from torch_bls.ops import kernels
 
 needs_pyg_lib = pytest.mark.skipif(
     not torch_geometric.typing.WITH_PYG_LIB, reason="needs pyg-lib"
@@ -65,6 +67,30 @@ def test_the_sampler_also_serves_a_link_loader(graph):
     for batch in LinkLoader(graph, CSRSampler(graph, [2]), batch_size=40):
         links = batch.n_id[batch.edge_label_index]
         assert_close(links, graph.edge_index[:, batch.input_id])
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}])
+def test_the_layers_neither_hash_nor_sort_a_batch(graph, monkeypatch, options):
+    model = activate(BLSNet(4, 8, conv="sage", rho=0.5))
+    [batch] = neighbor_loader(graph, [3, 3], torch.arange(9), **options)
+    sizes = batch.num_sampled_nodes, batch.num_sampled_edges
+    wanted = model(batch.x, batch.edge_index.clone(), None, *sizes)
+    for name in "compress", "fingerprint":
+        monkeypatch.setattr(kernels, name, None)
+    assert_close(model(batch.x, batch.to("cpu").edge_index, None, *sizes), wanted)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_transform_may_reorder_the_edges(graph, in_place):
+    def flip(batch):
+        flipped = batch.edge_index.flip(1)
+        batch.edge_index = batch.edge_index.copy_(flipped) if in_place else flipped
+        return batch
+
+    model = activate(BLSNet(4, 8, conv="sage", rho=0.5))
+    [batch] = neighbor_loader(graph, [-1], transform=flip)
+    batch = pickle.loads(pickle.dumps(batch.to("cpu")))
+    assert_close(model(batch.x, batch.edge_index), model(graph.x, graph.edge_index))
 
 
 def test_the_draws_follow_torchs_seed(graph):

@@ -8,7 +8,7 @@ import torch
 from pretend_gpu import DEVICE, pretend_gpu
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_geometric.nn import MLP, GraphSAGE
+from torch_geometric.nn import GAT, MLP, GraphSAGE
 
 from torch_bls import BLSNet, MetaReweighter, select_meta_set, wrap_convs
 from torch_bls.data import neighbor_loader, synthetic_fraud_graph
@@ -54,6 +54,10 @@ def train(model, batches, meta, device, rule="suspicion", **options):
 
 MODELS = {
     "MLP": lambda: MLP([16, 8, 2], norm=None),
+    "GraphSAGE": lambda: wrap_convs(GraphSAGE(16, 8, 2, 2), 0.5),
+    "GAT": lambda: wrap_convs(GAT(16, 8, 2, 2), 0.5),
+    "BLSNet": lambda: BLSNet(16, 8, conv="sage", rho=0.5),
+    "BLSNet of GCN": lambda: BLSNet(16, 8, conv="gcn", rho=0.5),
 }
 OPTIONS = {
     "default": {},

@@ -1,5 +1,6 @@
 """Mini-batches of nodes and of labelled edges, without pyg-lib."""
 
+import functools
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from ..ops.checks import check_index_type, check_range
 from ..ops.inputs import as_index
 from ..ops.sample import EDGE, NODE, EdgeType
 from . import typed
+from .batch import hand_over
 from .meta_seeds import add_meta_seeds, count_seeds
 from .sampler import CSRSampler, Fanouts
 
@@ -63,7 +65,7 @@ def neighbor_loader(
         >>> next(iter(loader)).batch_size
         16
     """
-    options = _supported(loader_options)
+    options = _for_the_loader(loader_options)
     sizes = typed.node_counts(data)
     key, nodes = _typed_input("input_nodes", input_nodes, data, list(sizes))
     count = sizes[key or NODE]
@@ -136,7 +138,7 @@ def link_loader(
         >>> next(iter(loader)).edge_label_index.shape
         torch.Size([2, 16])
     """
-    options = _supported(loader_options)
+    options = _for_the_loader(loader_options)
     sizes, edges = typed.node_counts(data), typed.edge_indices(data)
     key, ends = _typed_input("edge_label_index", edge_label_index, data, list(edges))
     ends = edges[key or EDGE] if ends is None else ends
@@ -173,8 +175,8 @@ def link_loader(
     return loader if meta is None else add_meta_seeds(loader, meta)
 
 
-def _supported(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are meant for the loader, once those of PyG's sampler pass."""
+def _for_the_loader(options: dict[str, Any]) -> dict[str, Any]:
+    """Checks and removes the options of PyG's sampler."""
     for name, only in _FIXED.items():
         value = options.pop(name, only)
         if getattr(value, "value", value) != only:
@@ -183,6 +185,9 @@ def _supported(options: dict[str, Any]) -> dict[str, Any]:
                 "add_meta_seeds works on them."
             )
     options.pop("is_sorted", None)  # Only a hint that saves time.
+    if options.get("transform_sampler_output") is None:  # It could reorder the edges.
+        transform = options.get("transform")
+        options["transform"] = functools.partial(hand_over, transform=transform)
     return options
 
 
