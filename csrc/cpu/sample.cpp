@@ -66,42 +66,49 @@ class Sampler {
     for (const Span row : rows_) total += std::min(row.size, most);
     require(total + types[relation.source_type].nodes.size() < INT32_MAX,
             "too many edges in a batch");
-    for (auto* part : {&relation.source, &relation.target, &relation.id})
-      part->resize(total);
+    // Whole vectors are written past a row's end, so short rows cost no branch.
+    constexpr int32_t kLanes = 16;
+    const auto resize = [&](int64_t size) {
+      for (auto* part : {&relation.source, &relation.target, &relation.id})
+        part->resize(size);
+    };
+    resize(total + kLanes);
     for (size_t i = 0; i < rows_.size(); ++i) {
       const Span row = rows_[i];
       const int32_t count = std::min(row.size, most);
-      int32_t *entries = relation.id.data() + at,
-              *targets = relation.target.data() + at;
-      for (int32_t k = 0; k < count; ++k) {
-        entries[k] = row.start + row.size - count + k;
-        targets[k] = begin + i;
-      }
+      const uint32_t first = row.start + row.size - count, target = begin + i;
+      int32_t *entries = &relation.id[at], *targets = &relation.target[at];
+      int64_t done = 0;
+      do {
+        for (uint32_t k = 0; k < kLanes; ++k) entries[done + k] = first + done + k;
+        std::fill_n(targets + done, kLanes, target);
+      } while ((done += kLanes) < count);
       if (count < row.size && !(last_ && relation.time))
         subsets_.draw(row, count, entries);
       at += count;
     }
+    resize(total);
   }
 
   void add_sources(Relation& relation, int64_t first) {
     const int64_t end = relation.id.size();
     int32_t *source = relation.source.data(), *id = relation.id.data();
-    for (int64_t e = first; e < end; ++e) {
-      __builtin_prefetch(relation.entries + id[std::min(e + kAhead, end - 1)]);
-      const Entry entry = relation.entries[id[e]];
-      source[e] = entry.source;
-      id[e] = entry.id;
-    }
-    BatchNodes& sources = types[relation.source_type];
-    sources.expect(end - first);
-    const BatchNode* targets = types[relation.target_type].nodes.data();
-    const auto node = [&](int64_t e) {
-      return BatchNode{source[e], targets[relation.target[e]].tree};
-    };
-    for (int64_t e = first; e < end; ++e) {
-      sources.prefetch(node(std::min(e + kAhead / 2, end - 1)));
-      source[e] = sources.place_of(node(e));
-    }
+    torch::stable::parallel_for(first, end, kGrain, [&](int64_t from, int64_t to) {
+      for (int64_t e = from; e < to; ++e) {
+        __builtin_prefetch(relation.entries + id[std::min(e + kAhead, to - 1)]);
+        const Entry entry = relation.entries[id[e]];
+        source[e] = entry.source;
+        id[e] = entry.id;
+      }
+    });
+    const std::vector<BatchNode>& targets = types[relation.target_type].nodes;
+    const int32_t* target = relation.target.data();
+    types[relation.source_type].add(
+        end - first,
+        [&](int64_t i) {
+          return BatchNode{source[first + i], targets[target[first + i]].tree};
+        },
+        [&](int64_t i, int32_t place) { source[first + i] = place; });
   }
 
   const int64_t* seed_time_;

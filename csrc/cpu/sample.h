@@ -9,7 +9,8 @@
 
 namespace bls {
 
-constexpr int64_t kAhead = 32;  // how many reads from memory are kept in flight
+constexpr int64_t kAhead = 32;    // how many reads from memory are kept in flight
+constexpr int64_t kGrain = 2048;  // how many such reads are worth a thread
 
 struct Entry {
   int32_t source, id;
@@ -18,7 +19,6 @@ struct Entry {
 // In a disjoint batch each seed has a tree of its own; otherwise all share tree 0.
 struct BatchNode {
   int32_t id, tree;
-  bool operator==(const BatchNode&) const = default;
 };
 
 // A batch's nodes of one type in order, and a hash table of each one's first place.
@@ -26,37 +26,47 @@ class BatchNodes {
  public:
   std::vector<BatchNode> nodes;
 
-  // The batch must not grow by more than `count` before the next call.
-  void expect(size_t count) {
-    const size_t most = nodes.size() + count;
-    if (most > nodes.capacity()) nodes.reserve(std::max(most, 2 * nodes.size()));
-    if (2 * most < table_.size()) return;
-    table_.assign(std::bit_ceil(3 * most + 2), -1);
-    shift_ = 64 - std::countr_zero(table_.size());
-    for (size_t place = 0; place < nodes.size(); ++place)
-      if (int32_t& slot = find(nodes[place]); slot < 0) slot = place;
-  }
-
-  void prefetch(BatchNode node) const { __builtin_prefetch(&table_[home(node)]); }
-
-  int32_t place_of(BatchNode node) {
-    int32_t& slot = find(node);
-    if (slot < 0) {
-      slot = nodes.size();
-      nodes.push_back(node);
+  // Calls found(i, place) for node(0) .. node(count - 1), and appends the new ones.
+  template <typename Node, typename Found>
+  void add(int64_t count, const Node& node, const Found& found) {
+    int32_t size = nodes.size();
+    make_room(size + count);
+    nodes.resize(size + count);
+    for (int64_t i = 0; i < count; ++i) {
+      __builtin_prefetch(&table_[home(node(std::min(i + kAhead / 2, count - 1)))]);
+      // Whether a node is new cannot be predicted, so both cases take the same path.
+      const BatchNode next = nodes[size] = node(i);
+      int32_t& slot = find(next, size);
+      slot = std::min(slot, size);
+      size += slot == size;
+      found(i, slot);
     }
-    return slot;
+    nodes.resize(size);
   }
 
  private:
+  static constexpr int32_t kFree = INT32_MAX;
+
+  void make_room(size_t most) {
+    if (3 * most < table_.size()) return;
+    table_.assign(std::bit_ceil(4 * most + 2), kFree);
+    shift_ = 64 - std::countr_zero(table_.size());
+    for (int32_t place = 0; place < int32_t(nodes.size()); ++place) {
+      int32_t& slot = find(nodes[place], place);
+      slot = std::min(slot, place);
+    }
+  }
+
   size_t home(BatchNode node) const {
     const uint64_t mixed = std::bit_cast<uint64_t>(node) * 0x9E3779B97F4A7C15;
     return (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93 >> shift_;
   }
 
-  int32_t& find(BatchNode node) {
+  // The node's slot, or a free one. It stands at `last`, after all in the table.
+  int32_t& find(BatchNode node, int32_t last) {
     size_t i = home(node);
-    while (table_[i] >= 0 && nodes[table_[i]] != node)
+    while (std::bit_cast<uint64_t>(nodes[std::min(table_[i], last)]) !=
+           std::bit_cast<uint64_t>(node))
       i = (i + 1) & (table_.size() - 1);
     return table_[i];
   }

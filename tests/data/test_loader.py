@@ -63,6 +63,22 @@ def test_a_batch_carries_the_data_of_its_nodes_and_edges(make_loader, graph):
     assert sorted(seeds) == list(range(60)) != seeds
 
 
+def test_attributes_of_any_kind_follow_the_graph_as_it_changes(graph):
+    loader = neighbor_loader(graph, [2], torch.arange(9))
+    graph.learned = torch.randn(60, 3, requires_grad=True)
+    graph.strided, graph.array = torch.randn(3, 60).t(), torch.randn(60).numpy()
+    graph.n_id, graph.constant, graph.x = (
+        torch.arange(60) + 100,
+        torch.ones(3),
+        -graph.x,
+    )
+    [batch] = loader
+    for name in "x", "learned", "strided", "array":
+        assert_close(batch[name], torch.as_tensor(graph[name])[batch.n_id - 100])
+    assert batch.learned.requires_grad
+    assert batch.constant is graph.constant
+
+
 def test_the_sampler_also_serves_a_link_loader(graph):
     for batch in LinkLoader(graph, CSRSampler(graph, [2]), batch_size=40):
         links = batch.n_id[batch.edge_label_index]

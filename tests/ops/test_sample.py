@@ -137,7 +137,21 @@ def test_sorting_equals_its_twin_and_survives_broken_calls(seed):
             module.sort_in_edges(*broken)
 
 
+@pytest.mark.parametrize("shape", [(9,), (9, 0), (9, 17), (9, 2, 3)])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.half, torch.int, torch.double])
+def test_gathering_equals_indexing_and_survives_broken_calls(shape, dtype):
+    rng, values = random.Random(0), (4 * torch.rand(shape)).int().to(dtype)
+    for index in torch.randint(9, (5000,)).split([0, 1, 4999]):
+        assert module.gather_rows(values, index).equal(values[index])
+    for _ in range(10):
+        with contextlib.suppress(RuntimeError):
+            module.gather_rows(values, break_argument(rng, index))
+        with contextlib.suppress(RuntimeError):
+            module.gather_rows(break_argument(rng, values), index)
+
+
 def test_opcheck(monkeypatch):
+    torch.library.opcheck(module.gather_rows, (torch.rand(5, 2), torch.arange(3)))
     torch.library.opcheck(module.sort_in_edges, (*torch.randint(5, (3, 9)), 5))
     for seed in range(2):
         torch.library.opcheck(module.sample, raw_call(monkeypatch, draw_case(seed)[2]))

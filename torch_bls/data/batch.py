@@ -1,12 +1,19 @@
-"""Batches whose edges the layers read as they are, with no hash, sort or check."""
+"""From a sample to a batch whose edges the layers read with no hash, sort or check."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.index import index2ptr
+from torch_geometric.loader import LinkLoader, NodeLoader
 
 from ..ops.graph import declaration_of, declare_sorted
+from ..ops.sample import gather_rows
 
 
 class _Sampled:
@@ -57,12 +64,69 @@ class SampledHeteroData(_Sampled, HeteroData):
 _SAMPLED = {Data: SampledData, HeteroData: SampledHeteroData}
 
 
-def hand_over(batch: Any, transform: Callable[[Any], Any] | None) -> Any:
-    """Declares the edges of a batch from ``CSRSampler``, and then transforms it."""
+class _Batches:
+    """PyG lays out each batch, and a kernel gathers its node features."""
+
+    data: Any
+    transform: Any
+    transform_sampler_output: Any
+
+    def collate_fn(self, index: Any) -> Any:
+        if isinstance(index, list):  # NumPy reads a list three times as fast.
+            index = torch.from_numpy(np.fromiter(index, np.int64, len(index)))
+        return super().collate_fn(index)  # type: ignore[misc]
+
+    def filter_fn(self, out: Any) -> Any:
+        if self.transform_sampler_output is not None:  # It may change anything.
+            return super().filter_fn(out)  # type: ignore[misc]
+        # A worker's features go straight to shared memory, which PyG sees to.
+        found = [] if get_worker_info() else list(_plain_features(self.data))
+        layout: Any = object.__new__(type(self))
+        vars(layout).update(vars(self), data=copy.copy(self.data), transform=None)
+        for key, name, values in found:
+            _nodes(layout.data, key)[name] = values.new_empty(len(values), 0)
+        batch = super(_Batches, layout).filter_fn(out)  # type: ignore[misc]
+        for key, name, values in found:
+            rows = out.node if key is None else out.node[key]
+            _nodes(batch, key)[name] = gather_rows(values, rows)
+        _hand_over(batch)
+        return batch if self.transform is None else self.transform(batch)
+
+
+class CSRNodeLoader(_Batches, NodeLoader):
+    pass
+
+
+class CSRLinkLoader(_Batches, LinkLoader):
+    pass
+
+
+def _nodes(data: Any, key: str | None) -> Any:
+    return data if key is None else data[key]
+
+
+def _plain_features(data: Any) -> Iterator[tuple[str | None, str, Tensor]]:
+    """The type, the name and the tensor of each attribute that the kernel can read."""
+    for store in data.node_stores:
+        for name, values in store.items():
+            if (
+                type(values) is Tensor
+                and values.is_cpu
+                and values.layout == torch.strided
+                and values.is_contiguous()
+                and not (
+                    values.requires_grad or values.is_quantized or values.is_conj()
+                )
+                and store.is_node_attr(name)
+                and data.__cat_dim__(name, values, store) == 0
+            ):
+                yield store._key, name, values
+
+
+def _hand_over(batch: Any) -> None:
     object.__setattr__(batch, "__class__", _SAMPLED.get(type(batch), type(batch)))
     for store in batch.edge_stores:
         if (edges := store.get("edge_index")) is not None:
-            targets = batch if store._key is None else batch[store._key[2]]
+            targets = _nodes(batch, store._key and store._key[2])
             ptr = index2ptr(edges[1], sum(targets.num_sampled_nodes))
             declare_sorted(edges, ptr.int())
-    return batch if transform is None else transform(batch)

@@ -1,6 +1,5 @@
 """Mini-batches of nodes and of labelled edges, without pyg-lib."""
 
-import functools
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from ..ops.checks import check_index_type, check_range
 from ..ops.inputs import as_index
 from ..ops.sample import EDGE, NODE, EdgeType
 from . import typed
-from .batch import hand_over
+from .batch import CSRLinkLoader, CSRNodeLoader
 from .meta_seeds import add_meta_seeds, count_seeds
 from .sampler import CSRSampler, Fanouts
 
@@ -81,7 +80,7 @@ def neighbor_loader(
     if meta is None and meta_time is not None:
         raise ValueError("'meta_time' needs a 'meta' set")
 
-    loader = NodeLoader(
+    loader = CSRNodeLoader(
         data,
         CSRSampler(data, num_neighbors, time_attr, temporal_strategy, disjoint),
         nodes if key is None else (key, nodes),
@@ -161,7 +160,7 @@ def link_loader(
     if edge_label_time is not None:
         typed.check_times("edge_label_time", edge_label_time, count, "labelled edges")
 
-    loader = LinkLoader(
+    loader = CSRLinkLoader(
         data,
         CSRSampler(data, num_neighbors, time_attr, temporal_strategy, disjoint),
         ends if key is None else (key, ends),
@@ -185,9 +184,6 @@ def _for_the_loader(options: dict[str, Any]) -> dict[str, Any]:
                 "add_meta_seeds works on them."
             )
     options.pop("is_sorted", None)  # Only a hint that saves time.
-    if options.get("transform_sampler_output") is None:  # It could reorder the edges.
-        transform = options.get("transform")
-        options["transform"] = functools.partial(hand_over, transform=transform)
     return options
 
 

@@ -24,7 +24,7 @@ def check_logits(logits: Tensor, nodes: Nodes) -> None:
 def fraud_logit(logits: Tensor) -> Tensor:
     """The log-odds of any class but the benign one."""
     if logits.size(1) == 1:
-        return logits[:, 0]
+        return logits.squeeze(1)  # Unlike an index, its gradient is no copy.
     fraud = logits[:, 1] if logits.size(1) == 2 else logits[:, 1:].logsumexp(dim=1)
     return fraud - logits[:, 0]
 

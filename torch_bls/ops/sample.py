@@ -154,3 +154,8 @@ sort_in_edges = define(
         source.new_empty(0 if time is None else source.size(0), dtype=torch.long),
     ),
 )
+gather_rows = define(
+    "gather_rows(Tensor values, Tensor index) -> Tensor",
+    lambda values, index: values.index_select(0, index),
+    lambda values, index: values.new_empty(index.size(0), *values.shape[1:]),
+)
