@@ -9,18 +9,22 @@ from pathlib import Path
 import torch
 
 
+class Elsewhere(float):
+    """The milliseconds that another process reports of a run."""
+
+
 def time_once(run: Callable[[], object]) -> float:
     """Milliseconds of wall clock, including the wait for the GPU."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     wait()
     start = time.perf_counter()
-    run()
+    result = run()
     wait()
-    return 1000 * (time.perf_counter() - start)
+    return result if type(result) is Elsewhere else 1000 * (time.perf_counter() - start)
 
 
 def race(
-    runs: dict[str, Callable[[], object]], rounds: int = 3, warm_up: bool = True
+    runs: dict[str, Callable[[], object]], rounds: int = 3, warm_up: bool = True, turn: float = 200
 ) -> dict[str, float]:
     """The median time of each, taking turns so that all meet the same noise."""
     times: dict[str, list[float]] = {name: [] for name in runs}
@@ -29,7 +33,7 @@ def race(
     for _ in range(rounds):
         for name, run in runs.items():
             spent = 0.0
-            while spent < (20 if torch.cuda.is_initialized() else 200):
+            while spent < (20 if torch.cuda.is_initialized() else turn):
                 times[name].append(time_once(run))
                 spent += times[name][-1]
     return {name: statistics.median(values) for name, values in times.items()}

@@ -15,9 +15,9 @@ using Ints = std::vector<int32_t>;
 
 // A part copies each of its columns once, and a segment loads and stores its row's
 // state. Below these numbers of entries for each, rows are the faster order.
-constexpr int64_t kLeastPerColumn = 4, kLeastPerSegment = 5;
+constexpr int64_t kLeastPerColumn = 4, kLeastPerSegment = 10;
 // Parts are halved while each keeps this many entries for each column, and in all.
-constexpr int64_t kAmplePerColumn = 40, kSmallestPart = 1 << 16;
+constexpr int64_t kAmplePerColumn = 64, kSmallestPart = 1 << 16;
 
 int64_t cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE

@@ -29,11 +29,11 @@ class Packer {
     const Matrix& prob = edges_.row_prob;
     if (!prob && !add && !drop) return batch(count, offset, col, slot, node);
     if (!prob) {
-      filter(count, add, drop, [](int) { return [](int) { return ~Ints{}; }; });
+      filter(count, add, drop, [](int) { return [](int) { return ~0u; }; });
     } else if (prob.width > 1 || prob.type != Type::kFloat) {
       with_real(prob.type, [&](auto real) { test_each<decltype(real)>(count); });
       filter(count, add, drop,
-             [&](int) { return [&](int i) { return load<Floats>(other_ + i) > 0; }; });
+             [&](int) { return [&](int i) { return bitmask(load<Floats>(other_ + i) > 0); }; });
     } else {
       filter_by_one_float(count, add, drop);
     }
@@ -62,7 +62,8 @@ class Packer {
   void filter_by_one_float(int count, bool add, bool drop) {
     const Matrix prob = edges_.row_prob, threshold = edges_.threshold;
     const auto near = [&](int i, float own, Floats limit) {
-      return (magnitude(load<Floats>(other_ + i) - own) <= limit) | (limit != limit);
+      const Ints key = Ints(magnitude(load<Floats>(other_ + i) - own));
+      return at_most(kMin(key, splat<Ints>(Distance<float>::kNaN)), Ints(limit));
     };
     gather(col_prob, col, offset[count], other_);
     if (col_threshold) {
@@ -85,7 +86,6 @@ class Packer {
   // test_of(segment)(i) says which of the entries from i on are near.
   template <typename TestOf>
   void filter(int count, bool add, bool drop, const TestOf& test_of) {
-    const Ints lane = iota<Ints>();
     const unsigned keeps_loops = drop ? 0 : ~0u;
     const bool slots = slots_;
     int size = 0;
@@ -100,10 +100,9 @@ class Packer {
       int i = offset[s];
       do {
         const Ints cols = load<Ints>(col + i);
-        const unsigned loops = bitmask(cols == loop);
+        const unsigned loops = equal(cols, splat<Ints>(loop));
         const unsigned kept =
-            bitmask(lane < end - i) &
-            ((bitmask(Ints(test(i))) & ~loops) | (loops & keeps_loops));
+            first_lanes<Ints>(end - i) & ((test(i) & ~loops) | (loops & keeps_loops));
         if (slots) compress(kept_slot_ + size, load<Ints>(slot + i), kept);
         size += compress(kept_col_ + size, cols, kept);
       } while ((i += kSize<Ints>) < end);

@@ -8,9 +8,19 @@
 namespace bls {
 namespace {
 
-// A matrix for torch to fill, on huge pages.
+// A matrix for torch to fill. The threads fault its pages in side by side: while
+// filling one block, they would queue for the same huge page.
 Tensor empty(Tensor like, int64_t rows, int64_t width) {
-  return allocate(like, {rows, width});
+  Tensor out = allocate(like, {rows, width});
+  char* data = write<char>(out);
+  const int64_t bytes = out.numel() * out.element_size(), step = 2 * kHugePage;
+  parallel_tasks((bytes + step - 1) / step, [=] {
+    return [=](int64_t task) {
+      for (int64_t i = task * step; i < std::min(bytes, (task + 1) * step); i += 4096)
+        data[i] = 0;
+    };
+  });
+  return out;
 }
 
 }  // namespace

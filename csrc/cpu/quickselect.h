@@ -27,9 +27,10 @@ BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
         generate<V>([&](int lane) { return keys[lane * stride + offset]; });
 
     V count = {};  // of the keys that do not exceed each pivot
+    const auto exceeds = [&](Key key) { return (pivots - key) >> (8 * sizeof(Key) - 1); };
     for (int64_t i = 0; i < n; i += 4)
-      count += (keys[i] > pivots) + (keys[i + 1] > pivots) +
-               ((keys[i + 2] > pivots) + (keys[i + 3] > pivots));
+      count += exceeds(keys[i]) + exceeds(keys[i + 1]) +
+               (exceeds(keys[i + 2]) + exceeds(keys[i + 3]));
     count += Key((n + 3) / 4 * 4);
 
     const V is_low = count < Key(k);
@@ -42,7 +43,7 @@ BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
     int64_t between = 0;
     for (int64_t i = 0; i < n; i += kWidth) {
       const V v = load<V>(keys + i);
-      between += compress(spare + between, v, bitmask(v > low) & bitmask(v < high));
+      between += compress(spare + between, v, ~at_most(v, splat<V>(low)) & at_most(v, splat<V>(high - 1)));
     }
     if (between < k) return high;
     n = between;

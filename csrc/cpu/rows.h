@@ -1,6 +1,7 @@
 // Cutting the rows of a CSR into validated runs, and sharing those among threads.
 #pragma once
 
+#include <bit>
 #include <mutex>
 #include <vector>
 
@@ -33,6 +34,10 @@ void copy_checked(const From* __restrict from, int64_t size, int32_t limit,
 
 inline void read_columns(const Rows& rows, int64_t start, int64_t size, int32_t* to) {
   const void* col = rows.col.data;
+  // The hardware gives up on a stream that is read in bursts.
+  const int64_t bytes = rows.col.wide ? 8 : 4, next = start + size;
+  prefetch(static_cast<const char*>(col) + next * bytes,
+           std::min({size + 64, rows.num_entries - next, int64_t(1024)}) * bytes);
   if (rows.col.wide)
     copy_checked(static_cast<const int64_t*>(col) + start, size, rows.num_cols, to);
   else
@@ -47,12 +52,20 @@ void gather(const Matrix& from, const int32_t* __restrict index, int64_t size,
   const int64_t stride = from.stride;
   // Scalar loads beat the vector gathers that the compiler would make of this.
   const auto loop = [&](auto step) {
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < size; ++i) {
-      int64_t row = index[i];
+    const auto at = [&](uint64_t row) {
       asm("" : "+r"(row));
-      std::memcpy(to + i, data + row * step, sizeof(T));
-    }
+      return data + row * step;
+    };
+    int64_t i = 0;
+    if constexpr (sizeof(T) == 4 && std::endian::native == std::endian::little)
+#pragma GCC unroll 4
+      for (; i + 1 < size; i += 2) {  // half the loads of indices, and the stores
+        const uint64_t two = load<uint64_t>(index + i);
+        store(to + i, load<uint32_t>(at(uint32_t(two))) |
+                          uint64_t(load<uint32_t>(at(two >> 32))) << 32);
+      }
+#pragma GCC unroll 4
+    for (; i < size; ++i) std::memcpy(to + i, at(index[i]), sizeof(T));
   };
   stride == sizeof(T) ? loop(std::integral_constant<int64_t, sizeof(T)>{})
                       : loop(stride);

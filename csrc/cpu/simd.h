@@ -3,6 +3,7 @@
 // instructions.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -107,6 +108,30 @@ BLS_INLINE unsigned bitmask(V condition) {
 #else
   return reduce(V(condition & (1 << iota<V>())), kAdd);
 #endif
+}
+
+// bitmask(a <= b) and bitmask(a == b) of integers. GCC would make vectors of
+// AVX-512's masks, only to turn them back.
+template <typename V>
+BLS_INLINE unsigned at_most(V a, V b) {
+#ifdef __AVX512F__
+  if constexpr (kSize<V> == 16) return _mm512_cmple_epi32_mask(__m512i(a), __m512i(b));
+#endif
+  return bitmask(a <= b);
+}
+
+template <typename V>
+BLS_INLINE unsigned equal(V a, V b) {
+#ifdef __AVX512F__
+  if constexpr (kSize<V> == 16) return _mm512_cmpeq_epi32_mask(__m512i(a), __m512i(b));
+#endif
+  return bitmask(a == b);
+}
+
+// The bits of the first `count` lanes.
+template <typename V>
+BLS_INLINE unsigned first_lanes(int64_t count) {
+  return (1u << std::min<int64_t>(count, kSize<V>)) - 1;
 }
 
 // A comparison result as bytes of 0 and 1.

@@ -23,6 +23,10 @@ _HAS_ONEDNN = platform.machine() == "x86_64" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
 
+# glibc hands freed memory back to the system beyond twice the largest block that it
+# has seen freed, up to 32 MiB. So without this, each block would fault its pages anew.
+torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
 
 def is_tall(x: Tensor) -> bool:
     """Whether blocks pay for this matrix."""

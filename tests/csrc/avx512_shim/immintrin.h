@@ -34,6 +34,8 @@ __m512i packed(V result, unsigned bits, V lanes) {
 #define _mm512_mask_compress_epi32(rest, bits, a) \
   packed(Words512(rest), bits, Words512(a))
 #define _mm512_mask_compress_epi64(rest, bits, a) packed(rest, bits, a)
+#define _mm512_cmple_epi32_mask(a, b) sign_bits(Words512(a) <= Words512(b))
+#define _mm512_cmpeq_epi32_mask(a, b) sign_bits(Words512(a) == Words512(b))
 #define _mm256_movepi32_mask(a) sign_bits(Words256(a))
 #define _mm512_cvtepu16_epi32(a) __builtin_convertvector(Halves256(a), Words512)
 
