@@ -51,8 +51,12 @@ def star(num_nodes: int) -> Graph:
     return torch.cat([half, half.flip(0)], dim=1), num_nodes
 
 
-def dense(num_nodes: int, num_edges: int, skew: float | None) -> Callable[[float], Graph]:
-    return lambda scale: synthetic(int(num_nodes * scale**0.5), int(num_edges * scale), skew)
+def dense(
+    num_nodes: int, num_edges: int, skew: float | None
+) -> Callable[[float], Graph]:
+    return lambda scale: synthetic(
+        int(num_nodes * scale**0.5), int(num_edges * scale), skew
+    )
 
 
 def sparse(num_nodes: int, num_edges: int, skew: float) -> Callable[[float], Graph]:

@@ -24,7 +24,10 @@ def time_once(run: Callable[[], object]) -> float:
 
 
 def race(
-    runs: dict[str, Callable[[], object]], rounds: int = 3, warm_up: bool = True, turn: float = 200
+    runs: dict[str, Callable[[], object]],
+    rounds: int = 3,
+    warm_up: bool = True,
+    turn: float = 200,
 ) -> dict[str, float]:
     """The median time of each, taking turns so that all meet the same noise."""
     times: dict[str, list[float]] = {name: [] for name in runs}

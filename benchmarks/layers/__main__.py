@@ -13,7 +13,7 @@ from ..shapes import GRAPHS, TITLES, parser
 from ..tables import print_header, print_row, times
 from ..timing import race
 from . import peers
-from .convs import CONVS, Step, Workload
+from .convs import CONVS, Step, Workload, as_edge_index
 
 # How many [E, F] tensors the most frugal peer holds at once, roughly.
 COPIES = {"GATv2": 4, "Transformer": 8, "RGCN": 1, "Cheb": 3, "GEN": 10}
@@ -72,7 +72,7 @@ def measure(graph: str, name: str, width: int, args: argparse.Namespace) -> None
     work = Workload(name, GRAPHS[graph](scale), width, args.device)
     torch.compiler.reset()
     best, peer = fastest_peer(work, graph, scale, args)
-    edges, half = work.sorted_edges(), work.wrapped(0.5)
+    edges, half = as_edge_index(work.edge_index, work.num_nodes), work.wrapped(0.5)
     ours = {
         "whole": work.step(work.wrapped(1), edges),
         "half": work.step(half, edges),
@@ -103,7 +103,13 @@ if __name__ == "__main__":
     add("--rounds", type=int, default=3)
     args = arguments.parse_args()
     print(f"DGL {args.dgl.version}" if args.dgl else "Without DGL")
-    columns = "fastest peer", "its time", "rho 1", "rho 0.5", "rho 0.5, unsorted"
+    columns = (
+        "fastest peer",
+        "its time",
+        "rho 1",
+        "rho 0.5",
+        "rho 0.5, plain edge_index",
+    )
     print_header(args.device, ["graph", "width", "conv", *columns])
     for graph in args.graphs:
         for width in args.widths:

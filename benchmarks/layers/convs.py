@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, nn
+from torch_geometric.utils import sort_edge_index
 
 from torch_bls import BLSConv
 from torch_bls.nn import PseudoClassifier
@@ -28,13 +29,21 @@ Step = Callable[[], None]
 
 
 class Workload:
-    """Features that need a gradient, and the gradient that the output receives."""
+    """Edges by target, features that need a gradient, and the output's gradient."""
 
     def __init__(
-        self, name: str, graph: Graph, width: int, device: str, dtype: torch.dtype = torch.float32
+        self,
+        name: str,
+        graph: Graph,
+        width: int,
+        device: str,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         torch.manual_seed(0)
         self.name, self.edge_index, self.num_nodes = name, graph[0].to(device), graph[1]
+        self.edge_index = sort_edge_index(
+            self.edge_index, sort_by_row=False
+        ).contiguous()
         self.conv = CONVS[name](width).to(device, dtype)
         self.x = torch.randn(graph[1], width).to(device, dtype).requires_grad_()
         self.grad = torch.randn_like(self.x)
@@ -57,6 +66,9 @@ class Workload:
         layer.supervised.fill_(True)
         return layer
 
-    def sorted_edges(self) -> Tensor:
-        size = self.num_nodes, self.num_nodes
-        return EdgeIndex(self.edge_index, sparse_size=size).sort_by("col")[0].fill_cache_()
+
+def as_edge_index(edges: Tensor, num_nodes: int) -> EdgeIndex:
+    """For edges that are sorted by target."""
+    return EdgeIndex(
+        edges, sparse_size=(num_nodes,) * 2, sort_order="col"
+    ).fill_cache_()

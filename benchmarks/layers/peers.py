@@ -13,10 +13,15 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import add_self_loops, degree, to_torch_csr_tensor
+from torch_geometric.utils import (
+    add_self_loops,
+    degree,
+    sort_edge_index,
+    to_torch_csr_tensor,
+)
 
 from ..timing import Elsewhere
-from .convs import Step, Workload
+from .convs import Step, Workload, as_edge_index
 
 SUMS = "SAGE", "GCN", "GIN", "GraphConv"
 
@@ -25,10 +30,11 @@ def pyg(work: Workload, form: str) -> Step:
     """A GCN is cached, and a GAT gets its self loops beforehand."""
     conv, edges = copy.deepcopy(work.conv), work.edge_index
     if work.name in ("GAT", "GATv2"):
-        work, conv.add_self_loops = copy.copy(work), False
-        edges = work.edge_index = add_self_loops(edges, num_nodes=work.num_nodes)[0]
+        conv.add_self_loops = False
+        edges = add_self_loops(edges, num_nodes=work.num_nodes)[0]
+        edges = sort_edge_index(edges, sort_by_row=False).contiguous()
     if form == "EdgeIndex":
-        edges = work.sorted_edges()
+        edges = as_edge_index(edges, work.num_nodes)
     elif form == "CSR":
         edges = to_torch_csr_tensor(edges.flip(0), size=work.num_nodes).to(work.x.dtype)
     if form != "compiled":
@@ -86,7 +92,11 @@ class DGL:
 
     def __init__(self, python: str) -> None:
         self._process = subprocess.Popen(
-            [python, Path(__file__).with_name("dgl_worker.py"), str(torch.get_num_threads())],
+            [
+                python,
+                Path(__file__).with_name("dgl_worker.py"),
+                str(torch.get_num_threads()),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

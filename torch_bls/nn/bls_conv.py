@@ -141,8 +141,12 @@ class BLSConv(ConvWrapper):
         """The edges that ``forward`` keeps, as a bool mask in the caller's order."""
         call = ConvCall(self.conv, self._names, (x,), {"edge_index": edge_index})
         if call.has_features:
-            return edge_mask(self._keep(call.graph(), predict(self.classifier, call)))
+            return edge_mask(self._neighbors(call))
         return torch.ones(call.num_edges, dtype=torch.bool, device=edge_index.device)
+
+    def _neighbors(self, call: ConvCall) -> Neighbors:
+        """Eq. 4 and 5 alone, outside of any pass."""
+        return self._keep(call.graph(), predict(self.classifier, call))
 
     def why_not_fused(
         self, *args: Any, num_targets: int | None = None, **kwargs: Any

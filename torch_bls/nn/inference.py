@@ -10,7 +10,13 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..ops.cache import derive
+from ..ops.dense import empty_rows
+from ..ops.graph import declare_sorted
 from ..ops.sample import EDGE, NODE, Subgraph, even_runs, in_edges, sample_subgraph
+from .bls_conv import BLSConv
+from .conv_call import ConvCall
+from .fused import Blocks, fused_blocks
+from .fused.linear import is_hooked
 from .graph_layer import GraphLayer, Step, as_layer
 from .typed_inference import TypedScoring
 
@@ -31,6 +37,10 @@ def layerwise(
     Each conv sees every neighbour, so the result is that of a full batch. Beside
     the graph, memory holds one layer's input and output, and one chunk. Steps
     that are modules run in ``eval()`` mode.
+
+    On the CPU, ``SAGEConv``, ``GraphConv`` and ``GCNConv`` read the whole graph where
+    it lies, a few thousand rows at a time. Any other layer gets a subgraph for each
+    chunk.
 
     A layer that reaches two hops, as ``GCNConv`` does through its degrees, gets no
     more than about 32 chunks, or the whole graph if one would need a quarter of it.
@@ -74,17 +84,40 @@ def layerwise(
         for layer, nodewise in stages:
             taken = {n: per_edge[n] for n in layer.edge_args if n in per_edge}
             out = None
-            for nodes, part in _chunks(len(x), edge_index, layer.hops, chunk_size):
-                rows = _run(layer, x, edge_index, taken, part, device)
+            blocks = _in_place(layer, x, edge_index, taken, device) or (
+                (nodes, _run(layer, x, edge_index, taken, part, device))
+                for nodes, part in _chunks(len(x), edge_index, layer.hops, chunk_size)
+            )
+            for nodes, rows in blocks:
                 rows = rows[: nodes.stop - nodes.start]
                 for step in nodewise:
                     rows = step(rows)
                 if out is None:
-                    out = rows.new_empty(len(x), *rows.shape[1:], device=x.device)
+                    out = empty_rows(rows[:0].to(x.device), len(x))
                 out[nodes] = rows
             assert out is not None
             x = out
     return x
+
+
+def _in_place(
+    layer: GraphLayer,
+    x: Tensor,
+    edge_index: Tensor,
+    per_edge: Mapping[str, Tensor],
+    device: torch.device | str,
+) -> Blocks | None:
+    """The layer's rows straight from the whole graph, if it needs no subgraphs."""
+    wrapper = layer.forward
+    if (
+        type(wrapper) is not BLSConv
+        or is_hooked(wrapper)
+        or torch.device(device) != x.device
+    ):
+        return None
+    call = ConvCall(wrapper.conv, wrapper._names, (x, edge_index), dict(per_edge))
+    run = fused_blocks(call)
+    return None if run is None else run(wrapper._neighbors(call))
 
 
 def _run(
@@ -98,7 +131,10 @@ def _run(
     num_targets = len(x)
     if part is not None:
         nodes, edges = part.node[NODE].to(x.device), part.edge[EDGE].to(x.device)
-        x, edge_index = x.index_select(0, nodes), part.edge_index[EDGE]
+        x, edge_index = (
+            x.index_select(0, nodes),
+            declare_sorted(part.edge_index[EDGE].to(device)),
+        )
         num_targets = sum(part.num_nodes[NODE][: layer.hops])
         per_edge = {name: t.index_select(0, edges) for name, t in per_edge.items()}
     return layer.forward(

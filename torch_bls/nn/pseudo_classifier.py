@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
 
+from ..ops.dense import widening_linear
 from ..ops.dtypes import wide, widen
 
 
@@ -65,12 +65,12 @@ class PseudoClassifier(torch.nn.Module):
         weight, own_weight = self.weight.to(dtype).split(widths, dim=1)
         bias, own_bias = self.bias.to(dtype)
         with torch.autocast(target.device.type, enabled=False):
-            logits = F.linear(target.to(dtype), weight.contiguous(), bias)
+            logits = widening_linear(target, weight.contiguous(), bias)
             if isinstance(x, Tensor):
                 return logits
             if widths[0] == widths[1]:
                 own_weight, own_bias = own_weight + weight, own_bias + bias
-            return F.linear(source.to(dtype), own_weight, own_bias), logits
+            return widening_linear(source, own_weight, own_bias), logits
 
     def _materialize(self, width: int) -> None:
         assert isinstance(self.weight, UninitializedParameter)

@@ -19,6 +19,7 @@ from .library import kernels_check_indices
 
 _BLOCK_NUMBERS = 2**19
 _FEWEST_ROWS = 2**11  # in a block that oneDNN multiplies
+_TALL = 2**13
 _HAS_ONEDNN = platform.machine() == "x86_64" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
@@ -32,7 +33,8 @@ def is_tall(x: Tensor) -> bool:
     """Whether blocks pay for this matrix."""
     if torch.compiler.is_compiling() or not kernels_check_indices(x):
         return False
-    return x.size(0) >= 4 * _FEWEST_ROWS and x.size(1) > 0
+    is_large = x.size(0) >= _TALL and x.size(1) > 0
+    return is_large and not torch._C._are_functorch_transforms_active()
 
 
 def row_blocks(x: Tensor, count: int | None = None, width: int = 0) -> list[slice]:
@@ -60,12 +62,11 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
-def _suits_onednn(x: Tensor, width: int) -> bool:
+def _suits_onednn(x: Tensor, width: int, narrowest: int) -> bool:
     rows = x.size(0)
     return (
-        rows >= _FEWEST_ROWS
-        and rows & (rows - 1) == 0
-        and min(x.size(1), width) > 16
+        (rows >= _TALL or (rows >= _FEWEST_ROWS and rows & (rows - 1) == 0))
+        and min(x.size(1), width) >= narrowest
         and x.dtype == torch.float32
         and x.is_cpu
         and _HAS_ONEDNN
@@ -78,7 +79,7 @@ def product(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) ->
     out = None
     for x, weight in zip(xs, weights, strict=True):
         x = x.to(weight.dtype)
-        if not _suits_onednn(x, weight.size(0)):
+        if not _suits_onednn(x, weight.size(0), 16):
             out = (
                 F.linear(x, weight, bias) if out is None else out.addmm_(x, weight.t())
             )
@@ -109,7 +110,7 @@ class WeightGradients:
         parts = []
         for grad in grads:
             for x in xs:
-                if _suits_onednn(x, grad.size(1)):
+                if _suits_onednn(x, grad.size(1), 32):
                     like = x.new_empty(grad.size(1), x.size(1))
                     run = torch.ops.aten.mkldnn_linear_backward_weights
                     parts.append(run(opaque(grad), opaque(x), like, False)[0])
@@ -120,6 +121,13 @@ class WeightGradients:
             return
         for total, part in zip(self.sums, parts, strict=True):
             total += part
+
+
+def empty_rows(like: Tensor, count: int) -> Tensor:
+    """``count`` rows like those of ``like``, on huge pages where that can be had."""
+    if like.dim() == 2 and kernels_check_indices(like):
+        return kernels.empty(like, count, like.size(1))
+    return like.new_empty(count, *like.shape[1:])
 
 
 class Rows:
@@ -134,14 +142,13 @@ class Rows:
             self.whole = block.to(self._dtype)
             return
         if rows.start == 0:
-            like = block.new_empty(0, dtype=self._dtype)
-            self.whole = kernels.empty(like, self._count, block.size(1))
+            self.whole = empty_rows(block[:0].to(self._dtype), self._count)
         self.whole[rows] = block
 
 
 def for_forward(weight: Tensor, is_tall: bool) -> Tensor:
-    """oneDNN is faster on a weight that is stored transposed."""
-    return weight.t().contiguous().t() if is_tall else weight
+    """oneDNN is faster on a weight that is stored transposed, unless it is narrow."""
+    return weight.t().contiguous().t() if is_tall and len(weight) >= 16 else weight
 
 
 def _unblocked(num_inputs: int, *tensors: Any) -> tuple[Tensor, ...]:
@@ -227,3 +234,10 @@ def linears(
 def linear(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) -> Tensor:
     """``bias + sum(x @ weight.T)``"""
     return linears(xs, [(weights, bias)])[0]
+
+
+def widening_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """``F.linear`` in the type of ``weight``, without a copy of all of ``x`` in it."""
+    if x.dtype == weight.dtype or not is_tall(x):
+        return F.linear(x.to(weight.dtype), weight, bias)
+    return _Linear.apply(1, x, weight, bias)[0]

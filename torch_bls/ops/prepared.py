@@ -80,13 +80,16 @@ class Graph:
             or (lambda: CSR(*kernels.transpose(*self.by_target, self.num_sources))),
         )
 
+    def is_dense(self) -> bool:
+        least = _DENSE_DEGREE * max(self.num_sources, self.num_targets)
+        return self.num_edges >= max(least, _DENSE_EDGES) and self.device.type == "cpu"
+
     def blocks(self, flags: int, row_bytes: int, slots: bool) -> list[Tensor]:
         """The schedule and blocks of ``csrc/cpu/blocks.h``; none where rows are faster.
 
         ``row_bytes`` is what a kernel reads of each neighbour in one pass.
         """
-        least = _DENSE_DEGREE * max(self.num_sources, self.num_targets)
-        if self.num_edges < max(least, _DENSE_EDGES) or self.device.type != "cpu":
+        if not self.is_dense():
             return []
         row_bytes = 1 << max(row_bytes - 1, 63).bit_length()  # so that few are built
         back = flags & kernels.TRANSPOSED

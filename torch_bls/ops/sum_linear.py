@@ -88,14 +88,22 @@ class SumLinear(NamedTuple):
     def in_blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """Runs of rows of the result, where no gradient is needed."""
         x, dtype = self.x, dense.compute_dtype(self.weight)
-        blocks = dense.row_blocks(x, self.neighbors.graph.num_targets, len(self.weight))
+        blocks = _row_blocks(self.neighbors, x, self.weight)
         terms = *self[6:9], None if self.own_scale is None else x, self.own_scale
         (_, *root), weights = self._products(x)
-        weights = [dense.for_forward(w.to(dtype), len(blocks) > 1) for w in weights]
+        weights = [dense.for_forward(w.to(dtype), dense.is_tall(x)) for w in weights]
         bias = None if self.bias is None else self.bias.to(dtype)
         sums = sums_in_blocks(self.neighbors, False, x, terms, x.dtype, blocks)
         for rows, block in zip(blocks, sums, strict=True):
             yield rows, dense.product([block, *(r[rows] for r in root)], weights, bias)
+
+
+def _row_blocks(neighbors: Neighbors, x: Tensor, weight: Tensor) -> list[slice]:
+    """A dense graph's sums come all at once, and usually fit the last cache."""
+    graph = neighbors.graph
+    if graph.is_dense() and graph.num_targets * max(weight.shape) <= 2**22:
+        return [slice(0, graph.num_targets)]
+    return dense.row_blocks(x, graph.num_targets, len(weight))
 
 
 def _on_own_root(neighbors: Neighbors, x: Tensor, *rest: Any) -> SumLinear:
@@ -126,7 +134,7 @@ class _SumLinear(Function):
             )
         has_root, blocks = (
             root_weight is not None,
-            dense.row_blocks(x, width=len(weight)),
+            _row_blocks(neighbors, x, weight),
         )
         weights = [weight.t(), root_weight.t()] if has_root else [weight.t()]
         own = None if own_scale is None else grad

@@ -1,5 +1,5 @@
 """PyG's most used convs on the aggregation kernels, with their own parameters."""
 
-from .dispatch import fused_forward, obstacle
+from .dispatch import Blocks, fused_blocks, fused_forward, obstacle
 
-__all__ = ["fused_forward", "obstacle"]
+__all__ = ["Blocks", "fused_blocks", "fused_forward", "obstacle"]

@@ -1,6 +1,6 @@
 """Deciding whether a fused layer gives exactly what the conv would."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -27,6 +27,8 @@ from ..conv_call import ConvCall
 from ..conv_wrapper import MESSAGE_HOOKS
 from . import attention, sums
 from .linear import HOOKS, is_hooked, is_plain
+
+Blocks = Iterable[tuple[slice, Tensor]]
 
 # By exact type: a subclass may do anything.
 FUSED: dict[type, Callable[..., Tensor | SumLinear]] = {
@@ -57,6 +59,30 @@ def fused_forward(call: ConvCall) -> Callable[[Neighbors], Tensor] | None:
         return None
     layer = FUSED[type(call.conv)]
     return lambda neighbors: sums.finished(layer(call.conv, call, neighbors))
+
+
+def fused_blocks(call: ConvCall) -> Callable[[Neighbors], Blocks] | None:
+    """As :func:`fused_forward`, without gradient and in runs of rows.
+
+    It is ``None`` unless the layer needs no ``[N, F]`` tensor of its own on the way.
+    """
+    conv, x = call.conv, call.source
+    if type(conv) not in (SAGEConv, GraphConv, GCNConv) or obstacle(call) is not None:
+        return None
+    if isinstance(conv, SAGEConv) and (conv.project or conv.normalize):
+        return None
+    if not all(is_plain(m) for m in conv.children() if m is not conv.aggr_module):
+        return None
+    if not x.is_cpu or torch.is_autocast_enabled("cpu"):
+        return None
+
+    def run(neighbors: Neighbors) -> Blocks:
+        out = FUSED[type(conv)](conv, call, neighbors)
+        return (
+            [(slice(0, len(out)), out)] if isinstance(out, Tensor) else out.in_blocks()
+        )
+
+    return run
 
 
 def obstacle(call: ConvCall) -> str | None:
