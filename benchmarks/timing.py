@@ -28,8 +28,9 @@ def race(
     rounds: int = 3,
     warm_up: bool = True,
     turn: float = 200,
+    summary: Callable[[list[float]], float] = statistics.median,
 ) -> dict[str, float]:
-    """The median time of each, taking turns so that all meet the same noise."""
+    """The time of each, in turns of ``turn`` ms so that all meet the same noise."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     for run in runs.values() if warm_up else ():
         run()
@@ -39,7 +40,7 @@ def race(
             while spent < (20 if torch.cuda.is_initialized() else turn):
                 times[name].append(time_once(run))
                 spent += times[name][-1]
-    return {name: statistics.median(values) for name, values in times.items()}
+    return {name: summary(values) for name, values in times.items()}
 
 
 def high_water() -> float:

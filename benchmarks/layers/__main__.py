@@ -11,9 +11,9 @@ import torch
 
 from ..shapes import GRAPHS, TITLES, parser
 from ..tables import print_header, print_row, times
-from ..timing import race
+from ..timing import race, time_once
 from . import peers
-from .convs import CONVS, Step, Workload, as_edge_index
+from .convs import CONVS, Step, Workload, as_edge_index, sorted_graph
 
 # How many [E, F] tensors the most frugal peer holds at once, roughly.
 COPIES = {"GATv2": 4, "Transformer": 8, "RGCN": 1, "Cheb": 3, "GEN": 10}
@@ -24,7 +24,7 @@ FORMS = "edge_index", "EdgeIndex", "CSR", "compiled"
 def fitting_scale(graph: str, conv: str, width: int, gigabytes: float) -> float:
     """The largest of 1, 1/2, 1/4, ... of the edges at which a peer should fit."""
     num_edges, num_nodes = size_of(graph)
-    rows = COPIES.get(conv, 0) * (num_edges + num_nodes) + 12 * num_nodes
+    rows = COPIES.get(conv, 0) * (num_edges + num_nodes) + 24 * num_nodes
     scale = 1.0
     while scale * rows * width * 4 > gigabytes * 1e9:
         scale /= 2
@@ -38,8 +38,7 @@ def size_of(graph: str) -> tuple[int, int]:
 
 
 def tried(step: Step) -> float:
-    step()
-    return race({"": step}, rounds=1, warm_up=False, turn=20)[""]
+    return min(time_once(step) for _ in range(3))
 
 
 def fastest_peer(
@@ -51,26 +50,27 @@ def fastest_peer(
         for form in args.forms
         if form != "CSR" or work.name not in ("RGCN", "Cheb")
     }
-    if work.name in peers.SUMS and not args.only_pyg:
+    if work.name in peers.SUMS:
         makers["torch CSR"] = peers.csr_product
     if args.dgl and work.name in args.dgl.convs:
         makers["DGL"] = args.dgl.step
     if work.edge_index.size(1) >= 2 * SAMPLE_EDGES:
         while size_of(graph)[0] * scale >= 2 * SAMPLE_EDGES:
             scale /= 2
-        sample = Workload(work.name, GRAPHS[graph](scale), work.x.size(1), args.device)
+        sample = Workload(
+            work.name, sorted_graph(graph, scale), work.x.size(1), args.device
+        )
         ms = {name: tried(make(sample)) for name, make in makers.items()}
         makers = {n: makers[n] for n in makers if ms[n] < 2.5 * min(ms.values())}
     steps = {name: make(work) for name, make in makers.items()}
-    ms = {name: tried(step) for name, step in steps.items()}
+    ms = {name: tried(step) if len(steps) > 1 else 0 for name, step in steps.items()}
     best = min(ms, key=ms.__getitem__)
     return best, steps[best]
 
 
 def measure(graph: str, name: str, width: int, args: argparse.Namespace) -> None:
     scale = fitting_scale(graph, name, width, args.gigabytes)
-    work = Workload(name, GRAPHS[graph](scale), width, args.device)
-    torch.compiler.reset()
+    work = Workload(name, sorted_graph(graph, scale), width, args.device)
     best, peer = fastest_peer(work, graph, scale, args)
     edges, half = as_edge_index(work.edge_index, work.num_nodes), work.wrapped(0.5)
     ours = {
@@ -80,7 +80,7 @@ def measure(graph: str, name: str, width: int, args: argparse.Namespace) -> None
     }
     for step in ours.values():
         step()
-    ms = race({"peer": peer, **ours}, args.rounds, warm_up=False, turn=60)
+    ms = race({"peer": peer, **ours}, args.rounds, warm_up=False, turn=60, summary=min)
     print_row(
         TITLES[graph] + ("" if scale == 1 else f", 1/{round(1 / scale)}"),
         str(width),
@@ -98,7 +98,6 @@ if __name__ == "__main__":
     add("--widths", nargs="+", type=int, default=[16, 64, 100, 256])
     add("--dgl", type=peers.DGL, help="a Python that has DGL")
     add("--forms", nargs="+", choices=FORMS, default=FORMS, help="of PyG")
-    add("--only-pyg", action="store_true", help="leave out torch's CSR product")
     add("--gigabytes", type=float, default=3, help="for a peer")
     add("--rounds", type=int, default=3)
     args = arguments.parse_args()
@@ -111,7 +110,8 @@ if __name__ == "__main__":
         "rho 0.5, plain edge_index",
     )
     print_header(args.device, ["graph", "width", "conv", *columns])
-    for graph in args.graphs:
-        for width in args.widths:
-            for conv in args.convs:
+    for width in args.widths:
+        for conv in args.convs:
+            torch.compiler.reset()
+            for graph in args.graphs:
                 measure(graph, conv, width, args)

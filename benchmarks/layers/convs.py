@@ -1,5 +1,6 @@
 """The convs that are timed, and a training step of one."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -10,7 +11,7 @@ from torch_geometric.utils import sort_edge_index
 from torch_bls import BLSConv
 from torch_bls.nn import PseudoClassifier
 
-from ..shapes import Graph
+from ..shapes import GRAPHS, Graph
 
 CONVS: dict[str, Callable[[int], nn.MessagePassing]] = {
     "SAGE": lambda w: nn.SAGEConv(w, w),
@@ -28,6 +29,13 @@ CONVS: dict[str, Callable[[int], nn.MessagePassing]] = {
 Step = Callable[[], None]
 
 
+@functools.lru_cache(maxsize=16)
+def sorted_graph(name: str, scale: float) -> Graph:
+    """By target, which is the order that every contender likes best."""
+    edge_index, num_nodes = GRAPHS[name](scale)
+    return sort_edge_index(edge_index, sort_by_row=False).contiguous(), num_nodes
+
+
 class Workload:
     """Edges by target, features that need a gradient, and the output's gradient."""
 
@@ -41,9 +49,6 @@ class Workload:
     ) -> None:
         torch.manual_seed(0)
         self.name, self.edge_index, self.num_nodes = name, graph[0].to(device), graph[1]
-        self.edge_index = sort_edge_index(
-            self.edge_index, sort_by_row=False
-        ).contiguous()
         self.conv = CONVS[name](width).to(device, dtype)
         self.x = torch.randn(graph[1], width).to(device, dtype).requires_grad_()
         self.grad = torch.randn_like(self.x)

@@ -36,7 +36,9 @@ def pyg(work: Workload, form: str) -> Step:
     if form == "EdgeIndex":
         edges = as_edge_index(edges, work.num_nodes)
     elif form == "CSR":
-        edges = to_torch_csr_tensor(edges.flip(0), size=work.num_nodes).to(work.x.dtype)
+        edges = to_torch_csr_tensor(
+            edges.flip(0), size=work.num_nodes, is_coalesced=True
+        ).to(work.x.dtype)
     if form != "compiled":
         conv.cached = True
         return work.step(conv, edges)

@@ -265,7 +265,7 @@ std::vector<Tensor> plan_blocks(Tensor ptr, Tensor col, OptTensor slot,
     return {};
 
   const int64_t block_size =
-      std::clamp<int64_t>(cache_bytes() / 2 / row_bytes, 64, 1 << 14);
+      std::clamp<int64_t>(cache_bytes() * 3 / 4 / row_bytes, 64, 1 << 14);
   const Planner planner(edges, block_size, slots);
   const int64_t count = planner.count_parts();
   Ints where(num_cols, -1);

@@ -9,6 +9,7 @@ namespace bls {
 class Packer {
   using Ints = Vector<int32_t>;
   using Floats = Vector<float>;
+  static constexpr int kLoops = Batch::kLongest + 32;  // where added ones wait
 
  public:
   // The caller fills these, with validated indices.
@@ -83,36 +84,53 @@ class Packer {
     }
   }
 
-  // test_of(segment)(i) says which of the entries from i on are near.
+  // test_of(segment)(i) gives a bit for each near entry from i on. All tests come
+  // first: a store whose address waited for one would hold up the next one's loads.
   template <typename TestOf>
   void filter(int count, bool add, bool drop, const TestOf& test_of) {
     const unsigned keeps_loops = drop ? 0 : ~0u;
-    const bool slots = slots_;
-    int size = 0;
+    int steps = 0;
     for (int s = 0; s < count; ++s) {
-      kept_offset_[s] = size;
+      kept_offset_[s] = steps;
       const int32_t loop = self[s], end = offset[s + 1];
       if (add && loop >= 0) {
-        kept_slot_[size] = edges_.num_entries + loop;
-        kept_col_[size++] = loop;
+        col[kLoops + s] = loop, slot[kLoops + s] = edges_.num_entries + loop;
+        steps_[steps++] = {kLoops + s, 1};
       }
       const auto test = test_of(s);
       int i = offset[s];
       do {
-        const Ints cols = load<Ints>(col + i);
-        const unsigned loops = equal(cols, splat<Ints>(loop));
-        const unsigned kept =
-            first_lanes<Ints>(end - i) & ((test(i) & ~loops) | (loops & keeps_loops));
-        if (slots) compress(kept_slot_ + size, load<Ints>(slot + i), kept);
-        size += compress(kept_col_ + size, cols, kept);
+        const unsigned loops = equal(load<Ints>(col + i), splat<Ints>(loop));
+        const unsigned kept = (test(i) & ~loops) | (loops & keeps_loops);
+        steps_[steps++] = {i, first_lanes<Ints>(end - i) & kept};
       } while ((i += kSize<Ints>) < end);
     }
-    kept_offset_[count] = size;
+    kept_offset_[count] = steps;
+    if (slots_) pack(slot, steps, kept_slot_);
+    pack(col, steps, kept_col_);
+    for (int s = 0; s <= count; ++s) kept_offset_[s] = before_[kept_offset_[s]];
   }
+
+  void pack(const int32_t* from, int steps, int32_t* to) {
+    int size = 0;
+    for (int k = 0; k < steps; ++k) {
+      const Step step = steps_[k];
+      before_[k] = size;
+      size += compress(to + size, load<Ints>(from + step.first), step.kept);
+    }
+    before_[steps] = size;
+  }
+
+  struct Step {  // a vector of entries
+    int32_t first;
+    unsigned kept;
+  };
+  static constexpr int kSteps = Batch::kLongest / kSize<Ints> + 2 * Run::kRows + 1;
 
   const Edges& edges_;
   const bool slots_;
-  int32_t kept_offset_[Run::kRows + 1];
+  Step steps_[kSteps];
+  int32_t kept_offset_[Run::kRows + 1], before_[kSteps + 1];
   alignas(64) int32_t kept_col_[Batch::kCapacity], kept_slot_[Batch::kCapacity];
   alignas(64) float other_[Batch::kCapacity] = {}, limit_[Batch::kCapacity] = {};
 };

@@ -41,9 +41,17 @@ BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
 
     // Leaving out both bounds removes their ties too, so every pass shrinks.
     int64_t between = 0;
-    for (int64_t i = 0; i < n; i += kWidth) {
-      const V v = load<V>(keys + i);
-      between += compress(spare + between, v, ~at_most(v, splat<V>(low)) & at_most(v, splat<V>(high - 1)));
+    // Tests go ahead of stores, whose addresses would hold up the next loads.
+    for (int64_t i = 0; i < n; i += 4 * kWidth) {
+      V some[4];
+      unsigned inside[4];
+#pragma GCC unroll 4
+      for (int j = 0; j < 4; ++j) {
+        some[j] = load<V>(keys + std::min(i + j * kWidth, n));
+        inside[j] = ~at_most(some[j], splat<V>(low)) & at_most(some[j], splat<V>(high - 1));
+      }
+#pragma GCC unroll 4
+      for (int j = 0; j < 4; ++j) between += compress(spare + between, some[j], inside[j]);
     }
     if (between < k) return high;
     n = between;

@@ -16,7 +16,7 @@ void read_tile(const Batch batch, const Features<typename S::Real> job, int64_t 
   constexpr bool kSums = Of != Reading::kDot && Of != Reading::kAdditive;
   constexpr bool kOwn = kDots || Of == Reading::kGated;
   // A narrow tile alternates between sums, to hide the latency of an addition.
-  constexpr int kChains = Count <= 2 ? 2 : 1;
+  constexpr int kChains = kSums && Count == 1 ? 4 : 1;
   const typename S::Tail tail(
       std::min(job.x.width - first * S::kLanes, int64_t(Count) * S::kLanes));
   const auto read = [&](const char* row, int v, const char* end) {
@@ -33,7 +33,7 @@ void read_tile(const Batch batch, const Features<typename S::Real> job, int64_t 
     for (int v = 0; v < Count; ++v) att[v] = load<V>(job.att + (first + v) * S::kLanes);
 
   for (int s = 0; s < batch.count; ++s) {
-    V sum[Count], other[Count] = {}, own[Count];
+    V sums[kChains][Count] = {}, own[Count];
     char* state = kSums
                       ? job.sums + batch.place[s] * job.state_bytes + first * sizeof(V)
                       : nullptr;
@@ -45,13 +45,13 @@ void read_tile(const Batch batch, const Features<typename S::Real> job, int64_t 
                Count * S::kStep);
 #pragma GCC unroll 4
     for (int v = 0; v < Count; ++v) {
-      if constexpr (kSums) sum[v] = load<V>(state + v * sizeof(V));
-      if (Of == Reading::kWeighted && job.decay) sum[v] *= job.decay[s];
+      if constexpr (kSums) sums[0][v] = load<V>(state + v * sizeof(V));
+      if (Of == Reading::kWeighted && job.decay) sums[0][v] *= job.decay[s];
       if constexpr (kOwn)
         own[v] = read(job.own.template row<char>(batch.row[s]) + first * S::kStep, v,
                       job.own.end);
     }
-    for (int64_t i = batch.offset[s], end = batch.offset[s + 1]; i < end; ++i) {
+    const auto add = [&](int64_t i, V(&sum)[Count]) __attribute__((always_inline)) {
       if (!is_cached) {
         const char* next = x + batch.col[i + Batch::kLookAhead] * stride;
         prefetch(next, Count * S::kStep);
@@ -73,14 +73,21 @@ void read_tile(const Batch batch, const Features<typename S::Real> job, int64_t 
           dot += leaky_relu(value + own[v], job.slope) * att[v];
         else if constexpr (kDots)
           dot += value * own[v];
-        if constexpr (kSums && kChains == 2) std::swap(sum[v], other[v]);
       }
       if constexpr (kDots) store(job.lanes + i * S::kLanes, dot);
+    };
+    int64_t i = batch.offset[s];
+    const int64_t end = batch.offset[s + 1];
+    if constexpr (kChains > 1) {
+      for (; is_cached && i + kChains <= end; i += kChains)
+#pragma GCC unroll 4
+        for (int chain = 0; chain < kChains; ++chain) add(i + chain, sums[chain]);
+      sums[0][0] += sums[1][0] + (sums[2][0] + sums[3][0]);
     }
+    for (; i < end; ++i) add(i, sums[0]);
     if constexpr (kSums)
 #pragma GCC unroll 4
-      for (int v = 0; v < Count; ++v)
-        store(state + v * sizeof(V), kChains == 2 ? sum[v] + other[v] : sum[v]);
+      for (int v = 0; v < Count; ++v) store(state + v * sizeof(V), sums[0][v]);
   }
 }
 
