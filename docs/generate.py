@@ -38,19 +38,19 @@ def write_convs() -> None:
 
 
 def plot_layers() -> None:
-    """The speed-ups of the tables of layers at width 64."""
+    """The speed-ups of the tables of large graphs at width 64 and rho 0.5."""
     speedups: dict[str, dict[str, float]] = {}
     for line in (DOCS / "benchmarks.md").read_text().splitlines():
         cells = [cell.strip() for cell in line.strip("|").split("|")]
-        if len(cells) == 10 and cells[5].endswith("\N{MULTIPLICATION SIGN}"):
+        if len(cells) == 8 and cells[1] == "64" and "nodes" not in cells[0]:
             graph = cells[0].partition(", 1/")[0]
-            speedups.setdefault(graph, {})[cells[1]] = float(cells[5][:-1])
+            speedups.setdefault(graph, {})[cells[2]] = float(cells[6][:-1])
     figure = Figure((7, 3.8), layout="constrained")
     ax = figure.subplots()
     for (graph, row), marker in zip(speedups.items(), "osD^", strict=True):
         ax.plot(list(row.values()), list(row), marker, label=graph)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xscale="log", xlabel="times faster than PyG in its fastest format")
+    ax.set(xscale="log", xlabel="times the speed of the fastest peer")
     ax.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
     ax.grid(alpha=0.3)
     ax.invert_yaxis()

@@ -1,8 +1,10 @@
 """The other ways to run a conv, each on a graph that it has prepared."""
 
+import atexit
 import copy
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -104,11 +106,16 @@ class DGL:
             text=True,
             env=os.environ | {"DGLBACKEND": "pytorch"},
         )
+        atexit.register(self._process.kill)
         self.version, self.convs = json.loads(self._process.stdout.readline())
 
     def _ask(self, *job: object) -> float:
+        self._process.send_signal(signal.SIGCONT)
         print(json.dumps(job), file=self._process.stdin, flush=True)
-        return Elsewhere(self._process.stdout.readline())
+        milliseconds = Elsewhere(self._process.stdout.readline())
+        # Its idle threads would go on spinning through the next contender's turn.
+        self._process.send_signal(signal.SIGSTOP)
+        return milliseconds
 
     def step(self, work: Workload) -> Callable[[], float]:
         with tempfile.NamedTemporaryFile(suffix=".npy") as file:

@@ -18,6 +18,7 @@ from torch_geometric.nn import (
 )
 
 from torch_bls import BLSConv
+from torch_bls.nn import inference
 
 TALL = 2**13 + 2**11 + 7  # rows: two blocks and a rest
 CONVS = {
@@ -162,3 +163,15 @@ def test_attention_saves_nothing_for_each_edge(device, conv):
     ):
         layer(random(20, 5, device=device), make_edges(20, count=2000, device=device))
     assert 0 < max(sizes) <= 20 * 12
+
+
+@pytest.mark.parametrize("name", ["sage", "gcn"])
+def test_a_whole_graph_is_scored_without_subgraphs(monkeypatch, name):
+    monkeypatch.setattr(inference, "sample_subgraph", None)
+    layer, seen = activate(BLSConv(CONVS[name](20, 24), 0.5)), []
+    x, edge_index = torch.randn(TALL, 20), make_edges(TALL, count=3 * TALL)
+    steps = [layer, lambda rows: seen.append(len(rows)) or rows.relu()]
+    scores = inference.layerwise(steps, x, edge_index, chunk_size=1000)
+    kept = edge_index[:, layer.select(x, edge_index)]
+    assert_close(scores, layer.conv(x, kept).relu(), rtol=1e-4, atol=1e-4)
+    assert max(seen) < sum(seen) == TALL

@@ -4,6 +4,7 @@ On the CPU, a product into fresh memory spends longer on page faults than on its
 arithmetic. Here each block stays in the cache, and results go to huge pages.
 """
 
+import functools
 import platform
 from collections.abc import Sequence
 from typing import Any
@@ -62,6 +63,16 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
+@functools.cache
+def _multiplied_as(dtype: torch.dtype, is_cpu: bool) -> torch.dtype:
+    """Without oneDNN's support, torch multiplies halves many times slower."""
+    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
+    if name is None or not is_cpu:
+        return dtype
+    is_supported = getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported", bool)
+    return dtype if is_supported() else torch.float32
+
+
 def _suits_onednn(x: Tensor, width: int, narrowest: int) -> bool:
     rows = x.size(0)
     return (
@@ -76,9 +87,10 @@ def _suits_onednn(x: Tensor, width: int, narrowest: int) -> bool:
 
 def product(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) -> Tensor:
     """``bias + sum(x @ weight.T)`` for one block, without gradient."""
-    out = None
+    out, dtype = None, _multiplied_as(weights[0].dtype, xs[0].is_cpu)
+    bias = None if bias is None else bias.to(dtype)
     for x, weight in zip(xs, weights, strict=True):
-        x = x.to(weight.dtype)
+        x, weight = x.to(dtype), weight.to(dtype)
         if not _suits_onednn(x, weight.size(0), 16):
             out = (
                 F.linear(x, weight, bias) if out is None else out.addmm_(x, weight.t())
@@ -88,7 +100,7 @@ def product(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) ->
         else:
             out = torch.ops.mkldnn._linear_pointwise.binary(x, out, weight, None, "add")
     assert out is not None
-    return out
+    return out.to(weights[0].dtype)
 
 
 class WeightGradients:
@@ -106,7 +118,8 @@ class WeightGradients:
                 converted[id(x)] = x.to_mkldnn()
             return converted[id(x)]
 
-        grads, xs = ([x.to(self._dtype) for x in side] for side in (grads, xs))
+        dtype = _multiplied_as(self._dtype, xs[0].is_cpu)
+        grads, xs = ([x.to(dtype) for x in side] for side in (grads, xs))
         parts = []
         for grad in grads:
             for x in xs:
