@@ -79,7 +79,7 @@ def test_the_cuda_kernels(cuda_objects, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "symptom"),
     [
-        ("if (count < quota)", "if (count <= quota)", "AssertionError"),
+        ("bit) < wanted)", "bit) <= wanted)", "AssertionError"),
         ("&& edge < span.size)", "&& edge <= span.size)", "AddressSanitizer"),
         ("__syncthreads();  // The histogram is complete", "//", "AssertionError"),
     ],

@@ -96,6 +96,18 @@ def test_many_rows_in_low_precision(device, name, mode):
 
 
 @each_conv
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_of_features_that_are_halves_already(device, name, dtype):
+    layer = BLSConv(CONVS[name](6, 6), 1).to(device)
+    x = torch.randn(30, 6, device=device, dtype=dtype, requires_grad=True)
+    edge_index = make_edges(30, device=device)
+    with torch.autocast(device.type, dtype):
+        out = layer(x, edge_index)
+        assert_close(out, layer.conv(x, edge_index), rtol=0.05, atol=0.05)
+    assert torch.autograd.grad(out.sum(), x)[0].isfinite().all()
+
+
+@each_conv
 def test_a_gradient_penalty_on_many_rows(device, name):
     layer = BLSConv(CONVS[name](4, 4), 1).to(device, torch.float64)
     x, edge_index = (

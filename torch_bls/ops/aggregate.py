@@ -104,8 +104,8 @@ class _Aggregate(Function):
         if needs[1]:
             source, target = _scaled(x, col_scale), _scaled(grad, row_scale)
             dtype = torch.promote_types(source.dtype, target.dtype)
-            run = plain.edge_dots if twice else _dots
-            grad_weight = run(neighbors, source.to(dtype), target.to(dtype))
+            dots = plain.edge_dots if twice else _dots
+            grad_weight = dots(neighbors, source.to(dtype), target.to(dtype))
         if needs[5]:
             real = own_scale.dtype
             grad_scale = torch.dot(x.flatten().to(real), grad.flatten().to(real))[None]

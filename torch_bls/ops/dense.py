@@ -81,7 +81,7 @@ def _suits_onednn(x: Tensor, width: int, narrowest: int) -> bool:
         and x.dtype == torch.float32
         and x.is_cpu
         and _HAS_ONEDNN
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
     )
 
 
@@ -91,14 +91,15 @@ def product(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: OptTensor) ->
     bias = None if bias is None else bias.to(dtype)
     for x, weight in zip(xs, weights, strict=True):
         x, weight = x.to(dtype), weight.to(dtype)
-        if not _suits_onednn(x, weight.size(0), 16):
-            out = (
-                F.linear(x, weight, bias) if out is None else out.addmm_(x, weight.t())
-            )
-        elif out is None:
+        is_onednn = _suits_onednn(x, weight.size(0), 16)
+        if out is None and is_onednn:
             out = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-        else:
+        elif out is None:
+            out = F.linear(x, weight, bias).to(dtype)  # whatever autocast makes of it
+        elif is_onednn:
             out = torch.ops.mkldnn._linear_pointwise.binary(x, out, weight, None, "add")
+        else:
+            out.addmm_(x, weight.t())
     assert out is not None
     return out.to(weights[0].dtype)
 

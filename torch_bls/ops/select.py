@@ -2,6 +2,7 @@
 
 import functools
 from fractions import Fraction
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -107,7 +108,7 @@ def _select_csr(
         not kernels_check_indices(col) or int(rowptr[0]) or int(rowptr[-1]) != len(col)
     ):
         check()
-    run = kernels.select if uses_kernels(col.device) else reference.select
+    run: Any = kernels.select if uses_kernels(col.device) else reference.select
     rows = rowptr.contiguous(), col.contiguous(), False
     with diagnosed_by(check):
         return run(*rows, source, target, *as_fraction(rho), None, True)[2]

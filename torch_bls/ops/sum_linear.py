@@ -69,7 +69,7 @@ class SumLinear(NamedTuple):
     def _linear_first(self) -> Tensor:
         maps: list[Any] = [([self.weight], None)]
         base = self.bias
-        if self.root is self.x:
+        if self.root is self.x and self.root_weight is not None:
             x, base = dense.linears([self.x], [*maps, ([self.root_weight], base)])
         else:
             (x,) = dense.linears([self.x], maps)

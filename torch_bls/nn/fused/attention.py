@@ -27,7 +27,7 @@ def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
             (conv.lin_src, conv.lin_dst) if conv.lin is None else [conv.lin] * 2
         )
         value, key = _values_and_scores(call.source, lin_src, conv.att_src)
-        _, query = _values_and_scores(call.target, lin_dst, conv.att_dst)
+        query = _values_and_scores(call.target, lin_dst, conv.att_dst, False)[-1]
     edge = _edge_scores(conv, call, neighbors)
     return _gat_layer(
         conv, call, neighbors, SCALAR, (key, query, value), conv.att_src, edge=edge
@@ -78,10 +78,12 @@ def _score_weights(weight: Tensor, att: Tensor) -> Tensor:
     return (att[..., None] * by_head).sum(2).flatten(0, 1)
 
 
-def _values_and_scores(x: Tensor, lin: Any, att: Tensor) -> tuple[Tensor, ...]:
+def _values_and_scores(
+    x: Tensor, lin: Any, att: Tensor, needs_values: bool = True
+) -> tuple[Tensor, ...]:
     """``lin(x)``, and its ``[N, K * H]`` products with ``[K, H, C]``."""
     if is_plain(lin) and lin.bias is None:
-        weights = lin.weight, _score_weights(lin.weight, att)
+        weights = [lin.weight] * needs_values + [_score_weights(lin.weight, att)]
         return dense.linears([x], [([weight], None) for weight in weights])
     value = lin(x)
     by_head = value.unflatten(1, att.shape[1:]).to(att.dtype)

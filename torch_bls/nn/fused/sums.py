@@ -59,7 +59,7 @@ def gcn(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor | SumLinear:
     if (
         is_plain(lin)
         and lin.bias is None
-        and dense.compute_dtype(lin.weight) == dtype == x.dtype
+        and dense.compute_dtype(lin.weight) == lin.weight.dtype == dtype == x.dtype
     ):
         return SumLinear(neighbors, x, lin.weight, conv.bias, None, None, *terms)
     (x,) = apply_all(x, lin)
@@ -119,8 +119,8 @@ def _with_root(
     terms, dtype = _terms(conv, neighbors, x, _edge_weight(call))
     plain_root = root is None or (is_plain(root) and root.bias is None)
     if is_plain(lin) and plain_root and dtype == x.dtype:
-        own = (None, None) if root is None else (call.target, root.weight)
-        return SumLinear(neighbors, x, lin.weight, lin.bias, *own, *terms)
+        own, weight = (None, None) if root is None else (call.target, root.weight)
+        return SumLinear(neighbors, x, lin.weight, lin.bias, own, weight, *terms)
     out = lin(aggregate(neighbors, x, *terms, dtype=dtype))
     return out if root is None else out + root(call.target)
 
