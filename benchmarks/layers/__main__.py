@@ -50,7 +50,7 @@ def fastest_peer(
         for form in args.forms
         if form != "CSR" or work.name not in ("RGCN", "Cheb")
     }
-    if work.name in peers.SUMS:
+    if work.name in peers.SUMS and not args.only_pyg:
         makers["torch CSR"] = peers.csr_product
     if args.dgl and work.name in args.dgl.convs:
         makers["DGL"] = args.dgl.step
@@ -98,6 +98,7 @@ if __name__ == "__main__":
     add("--widths", nargs="+", type=int, default=[16, 64, 100, 256])
     add("--dgl", type=peers.DGL, help="a Python that has DGL")
     add("--forms", nargs="+", choices=FORMS, default=FORMS, help="of PyG")
+    add("--only-pyg", action="store_true", help="leaves out torch's CSR product")
     add("--gigabytes", type=float, default=3, help="for a peer")
     add("--rounds", type=int, default=3)
     args = arguments.parse_args()

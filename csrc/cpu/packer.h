@@ -33,8 +33,9 @@ class Packer {
       filter(count, add, drop, [](int) { return [](int) { return ~0u; }; });
     } else if (prob.width > 1 || prob.type != Type::kFloat) {
       with_real(prob.type, [&](auto real) { test_each<decltype(real)>(count); });
-      filter(count, add, drop,
-             [&](int) { return [&](int i) { return bitmask(load<Floats>(other_ + i) > 0); }; });
+      filter(count, add, drop, [&](int) {
+        return [&](int i) { return bitmask(load<Floats>(other_ + i) > 0); };
+      });
     } else {
       filter_by_one_float(count, add, drop);
     }

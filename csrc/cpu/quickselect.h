@@ -27,7 +27,9 @@ BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
         generate<V>([&](int lane) { return keys[lane * stride + offset]; });
 
     V count = {};  // of the keys that do not exceed each pivot
-    const auto exceeds = [&](Key key) { return (pivots - key) >> (8 * sizeof(Key) - 1); };
+    const auto exceeds = [&](Key key) {
+      return (pivots - key) >> (8 * sizeof(Key) - 1);
+    };
     for (int64_t i = 0; i < n; i += 4)
       count += exceeds(keys[i]) + exceeds(keys[i + 1]) +
                (exceeds(keys[i + 2]) + exceeds(keys[i + 3]));
@@ -48,10 +50,12 @@ BLS_INLINE Key quickselect(Key* keys, int64_t n, int64_t k, Key* spare) {
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) {
         some[j] = load<V>(keys + std::min(i + j * kWidth, n));
-        inside[j] = ~at_most(some[j], splat<V>(low)) & at_most(some[j], splat<V>(high - 1));
+        inside[j] =
+            ~at_most(some[j], splat<V>(low)) & at_most(some[j], splat<V>(high - 1));
       }
 #pragma GCC unroll 4
-      for (int j = 0; j < 4; ++j) between += compress(spare + between, some[j], inside[j]);
+      for (int j = 0; j < 4; ++j)
+        between += compress(spare + between, some[j], inside[j]);
     }
     if (between < k) return high;
     n = between;

@@ -39,7 +39,8 @@ void read_tile(const Batch batch, const Features<typename S::Real> job, int64_t 
                       : nullptr;
     const int later = std::min(s + 3, batch.count - 1);
     if (kSums && is_cached)
-      prefetch(job.sums + batch.place[later] * job.state_bytes + first * sizeof(V), Count * sizeof(V));
+      prefetch(job.sums + batch.place[later] * job.state_bytes + first * sizeof(V),
+               Count * sizeof(V));
     if (kOwn && is_cached)
       prefetch(job.own.template row<char>(batch.row[later]) + first * S::kStep,
                Count * S::kStep);

@@ -232,9 +232,11 @@ class BlockWalker {
     }
     require(0 <= start && start + size <= layout_.col.size, kBadPointers);
     // The hardware gives up on streams that are read in bursts.
-    const int64_t ahead = std::min<int64_t>(start + 2 * Run::kEntries, layout_.col.size - size);
+    const int64_t ahead =
+        std::min<int64_t>(start + 2 * Run::kEntries, layout_.col.size - size);
     prefetch(layout_.col.data + ahead, size * sizeof(uint16_t));
-    prefetch(segment + std::min<int64_t>(2 * count, left - count), count * sizeof(Segment));
+    prefetch(segment + std::min<int64_t>(2 * count, left - count),
+             count * sizeof(Segment));
     copy_checked(layout_.col.data + start, size, num_nodes, packer.col);
     if (walk_.needs_slots)
       copy_checked(layout_.slot.data + start, size, walk_.edges.num_slots(),

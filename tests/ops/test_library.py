@@ -56,11 +56,12 @@ WITHOUT_KERNELS = """
 import sys, torch, torch_bls
 from torch_bls.data import synthetic_fraud_graph
 data = synthetic_fraud_graph(200).to(sys.argv[1])
-model = torch_bls.BLSNet(16).to(sys.argv[1])
+model = torch_bls.BLSNet(16, rho=0.5).to(sys.argv[1])
 meta = torch_bls.select_meta_set(data.edge_index, data.y, data.train_mask)
 reweighter = torch_bls.MetaReweighter(model)
 for _ in range(3):
     reweighter(model(data.x, data.edge_index), data.y, data.train_mask, meta).backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
 kept = model.layers[0].convs[0].select(data.x, data.edge_index)
 assert 0.5 < kept.float().mean() < 0.6
 """
