@@ -89,7 +89,7 @@ def main() -> None:
         "--tables", nargs="+", choices=AGGREGATES, default=[*AGGREGATES]
     )
     parser.add_argument("--fits", nargs="+", choices=ROWS, default=[*ROWS])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--part", choices=["validation", "test"], default="test")
     parser.add_argument("--results", type=Path, default=Path("results/tables.jsonl"))
     args = parser.parse_args()

@@ -230,7 +230,7 @@ def test_sorted_rows_by_time_with_every_label(tables, tmp_path, capsys):
     [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "Full"), 1)],
 )
 def test_a_failure_leaves_the_earlier_files(
-    folder, tmp_path, monkeypatch, failure, code
+    folder, tmp_path, monkeypatch, capsys, failure, code
 ):
     def fail(*_):
         raise failure
@@ -238,6 +238,7 @@ def test_a_failure_leaves_the_earlier_files(
     out = shutil.copytree(folder / "out", tmp_path / "out")
     monkeypatch.setattr("torch_bls.detector.report.page.render", fail)
     assert run("fit", *inputs(folder), "--out", out) == code
+    assert code == 130 or f"{out}: Full" in capsys.readouterr().err
     expected = {name: (folder / "out" / name).read_bytes() for name in FILES}
     assert {path.name: path.read_bytes() for path in out.iterdir()} == expected
 
@@ -305,8 +306,6 @@ import sys
 sys.modules["lightgbm"] = sys.modules["polars"] = None
 from torch_bls import *
 from torch_bls.detector.cli import main
-from torch_bls.detector.report.outputs import write_csv
-from torch_bls.detector.report.staging import replacing
 print(main(["demo"]))
 from torch_bls import BLSDetector
 """

@@ -3,6 +3,7 @@ import datetime
 import gzip
 import io
 import math
+import sys
 import zipfile
 
 import openpyxl
@@ -10,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from helpers import run_python
 from torch.testing import assert_close
 
 from torch_bls.detector import read_tables
@@ -200,6 +202,33 @@ def test_limits_and_damage(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content())
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         read_tables(tmp_path / name)
+
+
+@pytest.mark.toolchain
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_reading_takes_at_most_five_times_the_text(tmp_path):
+    number = pl.int_range(500_000, eager=True)
+    pl.select(
+        id=number,
+        label=number % 2,
+        time=(number * 10**7).cast(pl.Datetime),
+        shop="shop " + (number % 5000).cast(str),
+        **{name: number.hash(seed) % 10**6 / 100 for seed, name in enumerate("abcdef")},
+    ).write_csv(path := tmp_path / "big.csv")
+    script = """
+import pathlib, re, sys
+from torch_bls.detector import read_tables
+status = pathlib.Path("/proc/self/status")
+def memory(key):
+    return 1024 * int(re.search(key + r":\\s*(\\d+)", status.read_text())[1])
+before = memory("VmRSS")
+read_tables(sys.argv[1])
+print(memory("VmHWM") - before)
+"""
+    peak = int(
+        run_python("-c", script, path, POLARS_MAX_THREADS="2").stdout.split()[-1]
+    )
+    assert peak < 5 * path.stat().st_size + 2**26  # Polars' code and threads take some.
 
 
 def test_a_far_cell_in_a_workbook_is_refused(tmp_path):

@@ -18,6 +18,11 @@ from torch_bls.metrics import auc
 SIZE = 80
 
 
+@pytest.fixture(autouse=True)
+def _several_parts(monkeypatch):
+    monkeypatch.setattr("torch_bls.detector.tables.summaries._PART", 70)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -149,6 +154,17 @@ def test_later_rows_change_no_feature(nodes, edges):
     assert_close(
         early.x[: is_early.sum()], full.x[is_early], rtol=0, atol=0, equal_nan=True
     )
+
+
+def test_one_row_is_scored_with_empty_further_tables(nodes, edges):
+    def read(rows, size, **options):
+        join = [(edges[:size], "src=id"), (nodes[:size].select("id", "spend"), "id")]
+        return read_tables(rows, edges[:size], join=join, **options)
+
+    fitted = read(nodes, 300, link=["shop"], time="at")
+    data = read(nodes[:1].drop("label"), 0, schema=fitted.schema)
+    assert column(data, "count sent") == column(data, "total amount by id") == [0]
+    assert math.isnan(column(data, "spend of id")[0])
 
 
 def test_several_dates_in_a_child_are_not_guessed(nodes):

@@ -1,5 +1,6 @@
 """What ``demo``, ``fit`` and ``score`` do."""
 
+import contextlib
 import copy
 import sys
 from argparse import Namespace
@@ -78,7 +79,7 @@ def score(args: Namespace) -> None:
     scores = detector.predict_proba(data)
     table = score_table(data, scores, detector.threshold, args.budget)
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(args.out.resolve()) as part:
+    with _writing(args.out), atomic(args.out.resolve()) as part:
         write_csv(table, part)
     print(
         f"Wrote {len(table):,} scores and {table['alert'].sum():,} alerts to {args.out}"
@@ -89,16 +90,13 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
     from .report import page  # Scoring should not wait for matplotlib.
 
     # The folder is claimed first, so that it fails before the training.
-    with replacing(args.out, _FILES) as paths:
+    with _writing(args.out), replacing(args.out, _FILES) as paths:
         size = f"{data.num_nodes:,} nodes and {data.num_edges:,} edges"
         print(f"Fitting {size}", flush=True)
         data, place = sort_nodes(data)
         full = copy.copy(data)
         del full.train_mask, full.val_mask, full.test_mask
-        if "test_mask" not in data:
-            y = usable_labels(data, has_only_frauds(data))
-            data.test_mask = hold_out(data, y, _TEST_SHARE, args.seed)
-        detector = BLSDetector(args.seed).fit(data)
+        detector = _train(data, title, args.seed)
         inputs = detector.model.inputs(full)
         scores = detector.model.scores(inputs)
         found = page.findings(detector, data, full, inputs, scores, place.argsort())
@@ -120,6 +118,26 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
     print(f"Wrote {', '.join(_FILES)} in {args.out}")
     if found["warning"]:
         print(found["warning"], file=sys.stderr)
+
+
+def _train(data: Data, title: str, seed: int) -> BLSDetector:
+    """Gives the graph a ``test_mask`` if it has none, and fits on the rest."""
+    try:
+        if "test_mask" not in data:
+            y = usable_labels(data, has_only_frauds(data))
+            data.test_mask = hold_out(data, y, _TEST_SHARE, seed)
+        return BLSDetector(seed).fit(data)
+    except ValueError as error:
+        raise ValueError(f"{title}: {error}") from error
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Makes an error name the user's path, and not a temporary one or none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def _print_notes(data: Data) -> None:

@@ -157,9 +157,10 @@ def _check(featurizer: Featurizer, schema: Schema | None) -> None:
     if (
         not all(0 <= column < size for column in columns)
         or len(featurizer.structure.knots) != featurizer.layout.structure_width
-        or (schema is not None and len(schema.features) != size)
     ):
         raise ValueError("its parts disagree on the features")
+    if schema and len(schema.relations) < len(schema.link) + 4 * schema.scores_edges:
+        raise ValueError("its schema lacks some relations")
 
 
 def _network(

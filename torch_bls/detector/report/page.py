@@ -115,7 +115,7 @@ def _trees_without_graph(
     """The validation and test scores of the detector's trees on own columns alone."""
     x, categorical = raw_features(data)
     if "schema" in data:
-        is_own = [name in data.schema.kinds for name in data.schema.features]
+        is_own = [name in data.schema.nodes.parsers for name in data.schema.features]
         own = torch.tensor(is_own, dtype=torch.bool)
         x, categorical = x[:, own], categorical[own]
     nodes = sample(train, y, MAX_TRAIN, seed)

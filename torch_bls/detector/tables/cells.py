@@ -1,5 +1,9 @@
 """Cells as text: missing values, categories, identifiers and labels."""
 
+import itertools
+from collections.abc import Callable
+
+import numpy as np
 import polars as pl
 
 from ..hashing import hash_texts
@@ -17,10 +21,27 @@ def is_readable(column: pl.Series) -> bool:
 
 
 def text(table: Table, name: str) -> pl.Series:
-    column = table.column(name)
-    if not is_readable(column):
+    _check_readable(table, name)
+    return as_text(table.column(name))
+
+
+def map_text(
+    table: Table, name: str, read: Callable[[pl.Series], pl.Series]
+) -> pl.Series:
+    _check_readable(table, name)
+    return table.map(name, lambda part: read(as_text(part)))
+
+
+def _check_readable(table: Table, name: str) -> None:
+    if not table.is_text(name) and not is_readable(column := table.column(name)):
         table.fail(name, f"values of the type {column.dtype} cannot be read")
-    return as_text(column)
+
+
+def by_value(cells: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Applies a costly function to each distinct text once. Nulls stay null."""
+    distinct = cells.drop_nulls().unique()
+    found = read(distinct)
+    return cells.replace_strict(distinct, found, default=None, return_dtype=found.dtype)
 
 
 def present(cells: pl.Series) -> pl.Series:
@@ -41,32 +62,53 @@ def whole(cells: pl.Series) -> pl.Series:
     return cells.str.replace(r"^(-?\d+)\.0$", "$1")
 
 
-def identifiers(table: Table, name: str) -> pl.Series:
-    """The text of ids, which must have all their digits."""
-    cells, column = text(table, name), table.column(name)
-    rounded = cells.str.contains(_ROUNDED)
-    if column.dtype.is_float():
-        rounded = column.abs() > (2**53 if column.dtype == pl.Float64 else 2**24)
-    table.refuse(name, rounded, "is an id that has lost digits. Save ids as text.")
-    return cells
+def identifiers(
+    table: Table, name: str, read: Callable[[pl.Series], pl.Series] = lambda ids: ids
+) -> pl.Series:
+    """The text of ids, which must have all their digits, or ``read`` of it."""
+
+    def is_rounded(part: pl.Series) -> pl.Series:
+        if part.dtype.is_float():
+            return part.abs() > (2**53 if part.dtype == pl.Float64 else 2**24)
+        return as_text(part).str.contains(_ROUNDED)
+
+    _check_readable(table, name)
+    problem = "is an id that has lost digits. Save ids as text."
+    table.refuse(name, table.map(name, is_rounded), problem)
+    return map_text(table, name, read)
 
 
 def link_values(table: Table, name: str) -> pl.Series:
-    return whole(present(identifiers(table, name)))
+    return identifiers(table, name, lambda ids: whole(present(ids)))
 
 
 def codes(cells: pl.Series) -> pl.Series:
-    """A hash of each text, which a float64 holds exactly."""
-    distinct = cells.drop_nulls().unique()
-    return cells.replace_strict(
-        distinct, hash_texts(distinct), default=None, return_dtype=pl.Int64
-    )
+    """A hash of each category, as float64."""
+
+    def hashes(distinct: pl.Series) -> pl.Series:
+        names = levels(distinct)
+        found = pl.Series(hash_texts(names.fill_null("")), dtype=pl.Float64)
+        return found.set(names.is_null(), None)
+
+    return by_value(cells, hashes)
 
 
-def positions(cells: pl.Series, among: pl.Series) -> pl.Series:
-    """Where each text stands among distinct ones; null if it does not."""
-    numbers = pl.int_range(len(among), eager=True)
-    return cells.replace_strict(among, numbers, default=None, return_dtype=pl.Int64)
+def finder(among: pl.Series) -> Callable[[pl.Series], pl.Series]:
+    """A function from texts to their places among distinct ones, or to -1."""
+    # Unlike a join, a search in sorted hashes is prepared once for all slices.
+    seed = next(n for n in itertools.count() if among.hash(n).n_unique() == len(among))
+    hashes = among.hash(seed).to_numpy()
+    order = hashes.argsort().astype(np.int32)
+    hashes = hashes[order]
+
+    def find(cells: pl.Series) -> pl.Series:
+        if not len(among):
+            return pl.repeat(-1, len(cells), dtype=pl.Int32, eager=True)
+        nearest = hashes.searchsorted(cells.hash(seed).to_numpy())
+        place = pl.Series(order[nearest.clip(max=len(order) - 1)])
+        return place.set(among.gather(place).ne_missing(cells), -1)
+
+    return find
 
 
 def label_spelling(cells: pl.Series) -> pl.Series:
@@ -77,22 +119,23 @@ def label_spelling(cells: pl.Series) -> pl.Series:
 
 def labels(table: Table, name: str, given: LabelValues) -> pl.Series:
     """1 for fraud, 0 for benign and -1 for unknown."""
-    meaning = dict.fromkeys([*MISSING, *_USUAL_LABELS["unknown"]], -1)
+    meaning = dict.fromkeys(["", *MISSING, *_USUAL_LABELS["unknown"]], -1)
     for role, label in (("fraud", 1), ("benign", 0)):
         if not getattr(given, role):
             meaning |= dict.fromkeys(_USUAL_LABELS[role], label)
     for values, label in ((given.fraud, 1), (given.benign, 0), (given.unknown, -1)):
         meaning |= dict.fromkeys(values, label)
-    cells = text(table, name)
-    distinct = cells.drop_nulls().unique()
-    found = label_spelling(distinct).replace_strict(
-        meaning, default=None, return_dtype=pl.Int64
-    )
-    y = cells.replace_strict(distinct, found, default=None, return_dtype=pl.Int64)
+
+    def read(words: pl.Series) -> pl.Series:
+        return label_spelling(words).replace_strict(
+            meaning, default=None, return_dtype=pl.Int8
+        )
+
+    y = map_text(table, name, lambda part: by_value(part.fill_null(""), read))
     table.refuse(
         name,
-        cells.is_not_null() & y.is_null(),
+        y.is_null(),
         "is no label. Write 1 for fraud, 0 for benign and nothing for unknown, or "
         "name your own values when fitting, with --fraud, --benign and --unknown.",
     )
-    return y.fill_null(-1)
+    return y

@@ -45,20 +45,19 @@ def choose_columns(
         else:
             parsers[name] = Parser(kind)
     numbers = [n for n in parsers if parsers[n].kind == "number" and n != time]
-    numbers.sort(key=lambda name: -table.column(name).n_unique())
+    numbers.sort(key=lambda name: -table.map(name, pl.Series.hash).n_unique())
     time = time if time in parsers else None
     return Columns(parsers, time, unused, amounts=numbers[:_MAX_AMOUNTS])
 
 
 def _why_not(table: Table, name: str, label: str | None) -> str | None:
-    column = table.column(name)
-    if not cells.is_readable(column):
+    if not table.is_text(name) and not cells.is_readable(table.column(name)):
         return "lists and other objects are not read"
-    if not column.count():
+    if table.map(name, pl.Series.is_null).all():
         return "it is empty"
     if label is not None and (name == label or _LABEL.fullmatch(name)):
         return "it is named like a label, and would give the labels away"
-    if _ID.fullmatch(name) and column.n_unique() == len(column):
+    if _ID.fullmatch(name) and table.column(name).n_unique() == len(table):
         return "it only identifies the rows"
     return None
 
@@ -67,7 +66,9 @@ def choose_levels(table: Table, columns: Columns) -> None:
     """Stores the commonest values of each category."""
     for name, parser in columns.parsers.items():
         if parser.kind == "category":
-            levels = cells.levels(cells.text(table, name)).drop_nulls().alias("level")
+            levels = (
+                cells.map_text(table, name, cells.levels).drop_nulls().alias("level")
+            )
             counts = levels.value_counts().sort("count", "level", descending=True)
             common = counts.filter(pl.col("count") >= _MIN_LEVEL_SHARE * len(table))
             columns.levels[name] = common["level"].head(_MAX_LEVELS).to_list()
@@ -84,6 +85,7 @@ def read_columns(
         if fitting:
             columns.parsers[name] = parser
         yield name, values.to_numpy()
+        table.release(name)
 
 
 def unused_notes(

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from .files import MAX_LINE, File, check_width
-from .sheet import MAX_TITLE_LINES, Sheet, count_wanted, no_header, tidy
+from .sheet import MAX_TITLE_LINES, Packed, Sheet, count_wanted, no_header
 
 _SEPARATORS = ",;\t|"
 _BATCH = 2**16  # cells
-_NARROW = 5  # characters; up to here, a view of 16 bytes for each cell is too much
+_MAX_PLAIN = 256  # columns; Polars spends more on each further one than it saves
 
 
 def _windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -35,25 +35,12 @@ def read_delimited(file: File, wanted: Sequence[str]) -> Sheet:
     blocks = itertools.chain(["".join(rest)], blocks)
     del lines
 
-    parts: list[list[pl.Series]] = [[] for _ in header]
-    narrow: list[pl.Categorical | None] = []
-    for batch in _batches(file.name, blocks, len(header), separator, title + 2):
-        columns = list(map(tidy, batch))
-        narrow = narrow or list(map(_dictionary, columns))
-        for part, column, dtype in zip(parts, columns, narrow, strict=True):
-            part.append(column if dtype is None else column.cast(dtype))
-    empty = pl.Series(dtype=pl.String)
-    columns = [pl.concat(part or [empty], rechunk=False) for part in parts]
-    return Sheet(file.name, header, columns, title + 2, separator, is_tidy=True)
-
-
-def _dictionary(column: pl.Series) -> pl.Categorical | None:
-    """A compact type for a column of short cells, of which there are only so many."""
-    is_narrow = column.str.len_bytes().sum() <= _NARROW * len(column)
-    is_repetitive = 2 * column.n_unique() <= len(column)
-    return (
-        pl.Categorical(pl.Categories.random()) if is_narrow and is_repetitive else None
-    )
+    columns, size = [Packed([]) for _ in header], 0
+    for rows, batch in _batches(file.name, blocks, len(header), separator, title + 2):
+        size += rows
+        for column, cells in zip(columns, batch, strict=True):
+            column.blocks.append(cells.encode())
+    return Sheet(file.name, header, columns, size, title + 2, separator)
 
 
 def _blocks(file: File) -> Iterator[str]:
@@ -66,8 +53,9 @@ def _blocks(file: File) -> Iterator[str]:
         while block := text.read(MAX_LINE):
             if "\0" in block or block.startswith(("PK\x03\x04", "PAR1")):
                 raise ValueError(
-                    f"{file.name} is not text. Save it as CSV in UTF-8, or give it the "
-                    "ending of its format: .xlsx, .parquet, .zip, .gz, .bz2 or .xz."
+                    f"{file.name} is not text: it holds zero bytes or an archive. Save "
+                    "it as CSV in UTF-8, or give it the ending of its format: .xlsx, "
+                    ".parquet, .zip, .gz, .bz2 or .xz."
                 )
             # Only the block's last line can be longer than the block.
             end = text.readline(MAX_LINE).removesuffix("\n")
@@ -96,26 +84,33 @@ def _find_header(name: str, lines: list[str], wanted: Sequence[str]) -> tuple[in
 
 def _batches(
     name: str, blocks: Iterator[str], width: int, separator: str, row: int
-) -> Iterator[Iterable[pl.Series]]:
-    """Polars reads plain blocks. From the first other one, ``csv`` takes over."""
+) -> Iterator[tuple[int, Iterable[str]]]:
+    """Numbers of rows, and their packed columns.
+
+    Polars reads plain blocks. From the first other one, ``csv`` takes over.
+    """
     for block in filter(None, blocks):
         frame = _read_plain(block, width, separator)
         if frame is None:
             blocks = itertools.chain([block], blocks)
             break
         row += len(frame)
-        yield frame
+        yield len(frame), frame.select(pl.all().fill_null("").str.join("\0")).row(0)
     lines = itertools.chain.from_iterable(map(io.StringIO, blocks))
     records = _records(name, lines, width, separator, row)
-    while batch := list(itertools.islice(records, max(_BATCH // width, 256))):
-        yield (pl.Series(cells, dtype=pl.String) for cells in zip(*batch, strict=True))
+    while batch := list(itertools.islice(records, max(_BATCH // width, 32))):
+        yield len(batch), map("\0".join, zip(*batch, strict=True))
 
 
 def _read_plain(block: str, width: int, separator: str) -> pl.DataFrame | None:
     """A block without quotes in which every row is full; otherwise ``None``."""
     rows = block.count("\n")
     # Polars pads a short row, but refuses the long one that would even out the count.
-    if '"' in block or block.count(separator) != rows * (width - 1):
+    if (
+        width > _MAX_PLAIN
+        or '"' in block
+        or block.count(separator) != rows * (width - 1)
+    ):
         return None
     try:
         frame = pl.read_csv(

@@ -15,38 +15,35 @@ def endpoints(
     schema: Schema, edges: Table, ids: pl.Series, nodes: str, fitting: bool
 ) -> tuple[np.ndarray, pl.Series]:
     """The ``[2, E]`` nodes, and the ids that ``ids`` lacks, which number on from it."""
-    ends, unlisted = [], [ids[:0]]
-    for name in (schema.src, schema.dst):
-        given = cells.identifiers(edges, name)
-        edges.refuse(name, given.is_null(), "is no id")
-        index = cells.positions(given, ids)
-        if index.has_nulls():
-            index = index.fill_null(_by_number(given, ids))
-        if index.has_nulls():
-            new = cells.whole(given.filter(index.is_null()).unique())
-            _refuse_misspelt(edges, name, given, new, ids, nodes)
-            unlisted.append(new)
-        ends.append((index, given if index.has_nulls() else None))
-        edges.release(name)
-    if fitting and len(ids) and len(edges) and not any(i.count() for i, _ in ends):
+    ends, lacking = np.empty((2, len(edges)), np.int64), []
+    find = cells.finder(ids)
+    for end, name in zip(ends, (schema.src, schema.dst), strict=True):
+        end[:] = cells.identifiers(edges, name, find).to_numpy()
+        lacking.append(ids[:0])
+        if (end < 0).any():
+            given = cells.text(edges, name)
+            edges.refuse(name, given.is_null(), "is no id")
+            if len(ids):
+                end[end < 0] = _by_number(given.filter(end < 0), ids)
+            lacking[-1] = cells.whole(given.filter(end < 0))
+            _refuse_misspelt(edges, name, given, lacking[-1].unique(), ids, nodes)
+        if name not in schema.key_columns or not schema.scores_edges:
+            edges.release(name)
+    if fitting and len(ids) and len(edges) and (ends < 0).all():
         raise ValueError(f"No edge of {edges.name} has an end among the ids of {nodes}")
 
-    new, out = pl.concat(unlisted).unique().sort(), np.empty((2, len(edges)), np.int64)
-    for side, (index, lacking) in enumerate(ends):
-        if lacking is not None:
-            index = index.fill_null(
-                cells.positions(cells.whole(lacking), new) + len(ids)
-            )
-        out[side] = index.to_numpy()
-    return out, new
+    new = pl.concat([part.unique() for part in lacking]).unique().sort()
+    for end, part in zip(ends, lacking, strict=True):
+        end[end < 0] = cells.finder(new)(part).to_numpy() + len(ids)
+    return ends, new
 
 
-def _by_number(given: pl.Series, ids: pl.Series) -> pl.Series:
+def _by_number(given: pl.Series, ids: pl.Series) -> np.ndarray:
     """Matches 7.0 and 7."""
     plain = cells.whole(ids)
     first = plain.arg_unique()
-    place = cells.positions(cells.whole(given), plain.gather(first))
-    return first.cast(pl.Int64).gather(place)
+    place = cells.finder(plain.gather(first))(cells.whole(given)).to_numpy()
+    return np.r_[first.to_numpy().astype(np.int64), -1][place]
 
 
 def _refuse_misspelt(
@@ -70,23 +67,27 @@ def _refuse_misspelt(
 
 
 def relation_names(schema: Schema, edges: Table) -> pl.Series:
+    """The distinct ones, sorted."""
     if schema.relation is None:
-        return pl.repeat(_UNNAMED_RELATION, len(edges), dtype=pl.String, eager=True)
-    names = cells.present(cells.text(edges, schema.relation)).str.to_lowercase()
-    return names.fill_null(_UNNAMED_RELATION)
+        return pl.Series([_UNNAMED_RELATION][: len(edges)], dtype=pl.String)
+    return _spelt(cells.text(edges, schema.relation).unique()).unique().sort()
+
+
+def _spelt(relations: pl.Series) -> pl.Series:
+    return cells.present(relations).str.to_lowercase().fill_null(_UNNAMED_RELATION)
 
 
 def edge_types(schema: Schema, edges: Table) -> np.ndarray:
     known = schema.relations[: len(schema.relations) - len(schema.link)]
-    if schema.relation is None and known:
+    if schema.relation is None:
+        if len(edges) and not known:
+            raise ValueError(f"{edges.name} has edges, but at fitting it had none")
         return np.zeros(len(edges), np.int64)
-    index = cells.positions(
-        relation_names(schema, edges), pl.Series(known, dtype=pl.String)
-    )
-    if index.has_nulls():
-        problem = "is a relation that the detector was not fitted on"
-        edges.refuse(schema.relation or schema.src, index.is_null(), problem)
-    return index.to_numpy()
+    find = cells.finder(pl.Series(known, dtype=pl.String))
+    index = cells.map_text(edges, schema.relation, lambda part: find(_spelt(part)))
+    problem = "is a relation that the detector was not fitted on"
+    edges.refuse(schema.relation, index < 0, problem)
+    return index.to_numpy().astype(np.int64)
 
 
 def edge_features(

@@ -52,7 +52,7 @@ def fit_join(
     )
     if not is_parent:
         choose_levels(table, columns)
-        date_rows(table, columns, nodes)
+    date_rows(table, columns, nodes)
     return Join(theirs, ours, is_parent, columns)
 
 
@@ -60,14 +60,15 @@ def date_rows(table: Table, columns: Columns, nodes: Columns) -> None:
     """Where the nodes have times, finds the column that tells which rows came later."""
     if nodes.time is None:
         return
-    dates = [name for name, parser in columns.parsers.items() if parser.kind == "date"]
+    kind = nodes.parsers[nodes.time].kind
+    dates = [name for name, p in columns.parsers.items() if p.kind == kind == "date"]
     if columns.time is None and len(dates) > 1:
         raise ValueError(
             f"{table.name} has the dates {', '.join(map(repr, dates))}. Name the one "
-            "that says when a row happened 'time', so that no score reads later rows."
+            "that says when a row became known 'time', or ignore the others, so that "
+            "no score reads later rows."
         )
     columns.time = columns.time or next(iter(dates), None)
-    kind = nodes.parsers[nodes.time].kind
     if columns.time is not None and columns.parsers[columns.time].kind != kind:
         table.fail(
             columns.time,
@@ -82,19 +83,21 @@ def joined_features(
     given = cells.link_values(table, join.theirs)
     distinct = given.drop_nulls().unique(maintain_order=True)
     their_key, our_key = (
-        cells.positions(side, distinct).fill_null(-1).to_numpy()
-        for side in (given, keys)
+        cells.finder(distinct)(side).cast(pl.Int64).to_numpy() for side in (given, keys)
     )
     if fitting and (our_key < 0).all():
         table.fail(join.theirs, f"none of its values is among the nodes' {join.ours!r}")
-    values = dict(read_columns(table, join.columns, fitting))
-    their_time = values.get(join.columns.time or "")
     if join.is_parent:
         table.refuse(
             join.theirs,
             given.is_not_null() & ~given.is_first_distinct(),
             "is the key of an earlier row too. At fitting, the table had one for each.",
         )
+    del given, distinct
+    table.release(join.theirs)
+    values = dict(read_columns(table, join.columns, fitting))
+    their_time = values.get(join.columns.time or "")
+    if join.is_parent:
         rows = np.r_[np.flatnonzero(their_key >= 0), -1][our_key]
         if their_time is not None and time is not None:
             rows = np.where(np.r_[their_time, np.nan][rows] <= time, rows, -1)

@@ -1,5 +1,7 @@
 """Fitting a parser to each column, and applying it."""
 
+import functools
+import math
 from collections.abc import Callable, Iterator
 
 import polars as pl
@@ -9,7 +11,7 @@ from .schema import STYLES, Kind, Parser
 from .table import Table
 
 _SAMPLE = 2000  # cells that tell a column's kind
-_READERS: dict[Kind, Callable[[pl.Series, str], pl.Series]] = {
+_READERS: dict[Kind, Callable[..., pl.Series]] = {
     "number": spellings.numbers,
     "date": spellings.dates,
     "clock": spellings.clocks,
@@ -27,19 +29,17 @@ _CHANGED = " Other cells are not written as they were at fitting."
 
 def kind_of(table: Table, name: str, codes: bool = True) -> Kind:
     """The kind of most cells; the rest are then mistakes. Digits may be ``codes``."""
-    column = table.column(name)
-    if column.dtype.is_integer() and codes and (column.abs() >= 10**15).any():
+    if not table.is_text(name):
+        column = table.column(name)
+        if column.dtype.is_integer() and codes and (column.abs() >= 10**15).any():
+            return "category"
+        if typed := _typed_kind(column):
+            return typed
+    if codes and _are_codes(table, name):
         return "category"
-    if typed := _typed_kind(column):
-        return typed
-    words = cells.text(table, name)
-    if codes and _are_codes(words):
-        return "category"
-    if 2 * spellings.plain(words, "number").count() > words.count():
+    words = _sample(table, name).str.to_lowercase()
+    if 2 * spellings.plain_number(words).count() > len(words):
         return "number"
-    # Sorted, so that the sample does not depend on the order of the rows.
-    words = cells.present(words).drop_nulls().sort()
-    words = words.gather_every(len(words) // _SAMPLE + 1).str.to_lowercase()
     if words.is_in(list(cells.TRUTHS)).all():
         return "number"
     words = words.set(words.is_in(list(cells.TRUTHS)), None)
@@ -49,13 +49,35 @@ def kind_of(table: Table, name: str, codes: bool = True) -> Kind:
     return "category"
 
 
-def _are_codes(words: pl.Series) -> bool:
+def _sample(table: Table, name: str) -> pl.Series:
+    """Cells that are not missing, chosen by their hashes and not by their order."""
+
+    def hashes(words: pl.Series) -> pl.Series:
+        return words.hash().set(cells.present(words).is_null(), None)
+
+    every = cells.map_text(table, name, hashes).drop_nulls().sort()
+    chosen = every.gather_every(len(every) // _SAMPLE + 1).alias("hash")
+
+    def among_chosen(part: pl.Series) -> pl.Series:
+        return part.filter(part.hash().is_in(chosen.implode())).unique()
+
+    words = cells.map_text(table, name, among_chosen).unique()
+    sample = chosen.replace_strict(words.hash(), words, return_dtype=pl.String)
+    return cells.present(sample)
+
+
+def _are_codes(table: Table, name: str) -> bool:
     """Whether digits name things: a cell has a code's form, or many have letters."""
-    if words.str.contains(_CODE).any():
-        return True
-    lettered = words.filter(words.str.contains(r"^[0-9]*[A-Za-z]\w*$"))
-    lettered = lettered.filter(spellings.plain(lettered, "number").is_null())
-    return lettered.n_unique() >= _MIN_CODES
+
+    def lettered(words: pl.Series) -> pl.Series:
+        words = words.filter(spellings.plain_number(words).is_null())
+        words = words.filter(words.str.contains(r"^[0-9]*[A-Za-z]\w*$"))
+        return words.unique().head(_MIN_CODES)
+
+    return (
+        cells.map_text(table, name, lambda words: words.str.contains(_CODE)).any()
+        or cells.map_text(table, name, lettered).n_unique() >= _MIN_CODES
+    )
 
 
 def is_free_text(table: Table, name: str) -> bool:
@@ -78,7 +100,7 @@ def parse(
     disproven, doubtful = set(), []
     for name, parser in parsers.items():
         if parser.kind == "category":
-            yield name, _category_codes(table, name), parser
+            yield name, cells.map_text(table, name, cells.codes), parser
             continue
         kind = time_kind(table, name) if parser.kind == "time" else parser.kind
         parser = Parser(kind, parser.style)
@@ -93,14 +115,11 @@ def parse(
         else:
             doubtful.append((name, parser))
 
+    stored = {parser.style for parser in parsers.values() if parser.style}
     for name, parser in doubtful:
         found = _readings(table, name, parser)
-        stored = {
-            p.style for p in parsers.values() if p.kind == parser.kind and p.style
-        }
-        chosen = parser.style or _settle(
-            table, name, parser.kind, proven[parser.kind] or stored
-        )
+        shown = proven[parser.kind] or stored.intersection(STYLES[parser.kind])
+        chosen = parser.style or _settle(table, name, parser.kind, shown)
         if chosen is None or parser in disproven:
             first, second = found.values()
             problem = _AMBIGUOUS[parser.kind] + _CHANGED * (parser in disproven)
@@ -145,53 +164,38 @@ def _typed_values(column: pl.Series) -> pl.Series:
     return column.cast(pl.Float64)
 
 
-def _category_codes(table: Table, name: str) -> pl.Series:
-    words = cells.text(table, name)
-    distinct = words.drop_nulls().unique()
-    codes = cells.codes(cells.levels(distinct))
-    return words.replace_strict(distinct, codes, default=None, return_dtype=pl.Float64)
-
-
 def _readings(table: Table, name: str, parser: Parser) -> dict[str, pl.Series]:
     """The column in each style under which all of it can be read."""
-    column, kind = table.column(name), parser.kind
-    styles = STYLES[kind]
-    if _typed_kind(column) == kind:
-        return dict.fromkeys(styles, _typed_values(column))
-    words = cells.text(table, name)
-    if kind != "clock":
-        values = spellings.plain(words, kind)
-        if not cells.present(words.filter(values.is_null())).count():
-            points = words.filter(words.str.contains(".", literal=True))
-            if kind == "date" or points.is_empty():
-                return dict.fromkeys(styles, values)
-            may_group = points.str.contains(r"^[+-]?[1-9]\d?\d?\.\d{3}$")
-            if parser.style != "decimal comma" and not may_group.all():
-                return {"decimal point": values}
-
-    distinct = words.drop_nulls().unique()
-    distinct = distinct.filter(cells.present(distinct).is_not_null())
-    lower = cells.present(distinct).str.to_lowercase()
-    ways = {style: _READERS[kind](lower, style) for style in styles}
-    if all(way.has_nulls() for way in ways.values()):
-        nearest = ways.get(parser.style or "")
-        nearest = (
-            min(ways.values(), key=pl.Series.null_count) if nearest is None else nearest
-        )
+    kind = parser.kind
+    if not table.is_text(name) and _typed_kind(table.column(name)) == kind:
+        return dict.fromkeys(STYLES[kind], _typed_values(table.column(name)))
+    found = cells.map_text(table, name, lambda words: _read(words, kind))
+    ways = found.struct.unnest().to_dict()
+    nearest = ways[
+        parser.style or min(ways, key=lambda style: ways[style].null_count())
+    ]
+    complete = {style: way for style, way in ways.items() if not way.has_nulls()}
+    if not complete:
         table.refuse(
             name,
-            words.is_in(distinct.filter(nearest.is_null()).implode()),
+            nearest.is_null(),
             f"is not a {kind} like the rest. Correct it, or declare the column "
             "categorical when fitting.",
         )
-    if parser.style is not None and (stored := ways[parser.style]).has_nulls():
-        for way in ways.values():  # Another style may read only what this one cannot.
-            differ = distinct.filter(way != stored).implode()
-            table.refuse(name, words.is_in(differ), _AMBIGUOUS[kind] + _CHANGED)
-    return {
-        style: words.replace_strict(
-            distinct, way, default=None, return_dtype=pl.Float64
-        )
-        for style, way in ways.items()
-        if not way.has_nulls()
-    }
+    if nearest.has_nulls():  # Another style may read only what the stored one cannot.
+        for way in complete.values():
+            table.refuse(name, way != nearest, _AMBIGUOUS[kind] + _CHANGED)
+    return {style: way.fill_nan(None) for style, way in complete.items()}
+
+
+def _read(words: pl.Series, kind: Kind) -> pl.Series:
+    """A field for each style: NaN for a missing cell, and null for a wrong one."""
+    ways = spellings.plain_ways(words, kind)
+    is_odd = ways[0].is_null()
+    if is_odd.any():
+        odd = cells.present(words.filter(is_odd)).str.to_lowercase()
+        for number, style in enumerate(STYLES[kind]):
+            found = cells.by_value(odd, functools.partial(_READERS[kind], style=style))
+            found = found.set(odd.is_null(), math.nan)
+            ways[number] = ways[number].clone().scatter(is_odd.arg_true(), found)
+    return pl.DataFrame(dict(zip(STYLES[kind], ways, strict=True))).to_struct()

@@ -221,7 +221,7 @@ def _complete(
         )
         choose_levels(edges, schema.edges)
         date_rows(edges, schema.edges, schema.nodes)
-        schema.relations = sorted(relation_names(schema, edges).unique())
+        schema.relations = relation_names(schema, edges).to_list()
     schema.relations += [f"same {name}" for name in schema.link]
     schema.joins = [
         fit_join(table, *keys, schema.nodes, schema.label, ignore, categorical)

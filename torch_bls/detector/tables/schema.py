@@ -80,6 +80,11 @@ class Schema(Struct, forbid_unknown_fields=True, kw_only=True):
         return {name: parser.kind for name, parser in self.nodes.parsers.items()}
 
     @property
+    def key_columns(self) -> list[str]:
+        """The node columns by which rows are linked or joined."""
+        return sorted({*self.link, *(join.ours for join in self.joins)})
+
+    @property
     def links_forward(self) -> bool:
         """Whether every edge runs from an earlier row to a later one."""
         return self.scores_edges and self.nodes.time is not None

@@ -10,14 +10,27 @@ MAX_TITLE_LINES = 50
 MISSING = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "?"]
 
 
+class Packed(NamedTuple):
+    """A column of text in no more room than its file gave it.
+
+    A Polars series takes 16 bytes for each cell, several times a short number.
+    """
+
+    blocks: list[bytes]  # cells in UTF-8, separated by NUL
+
+    def unpack(self) -> pl.Series:
+        blocks = pl.Series(self.blocks, dtype=pl.Binary).cast(pl.String)
+        return blocks.str.split("\0").explode() if self.blocks else blocks
+
+
 class Sheet(NamedTuple):
     name: str  # for messages
     header: list[str]
-    columns: list[pl.Series]
+    columns: Sequence[pl.Series | Packed]
+    size: int  # rows
     first_row: int = 1  # as a spreadsheet numbers it
     separator: str = ","
     skipped: Sequence[str] = ()  # what came with it and was not read
-    is_tidy: bool = False
 
 
 def normalise(name: str) -> str:
@@ -51,8 +64,10 @@ def series_of(values: Sequence[Any]) -> pl.Series:
     return pl.Series(values)
 
 
-def tidy(column: pl.Series) -> pl.Series:
+def tidy(column: pl.Series | Packed) -> pl.Series:
     """Blanks become null, and text loses the spaces around it."""
+    # Polars would read a name such as ^...$ as a pattern.
+    column = column.unpack() if isinstance(column, Packed) else column.alias("")
     if column.dtype.is_float():
         return column.fill_nan(None)
     if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null):

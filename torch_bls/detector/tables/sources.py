@@ -24,7 +24,7 @@ def sheets_of(source: Source, role: str, wanted: Sequence[str]) -> Iterator[Shee
         for number, part in enumerate(source, 1):
             yield from sheets_of(part, f"{role} [{number}]", wanted)
     elif isinstance(source, pl.DataFrame):
-        yield Sheet(name, source.columns, source.get_columns())
+        yield Sheet(name, source.columns, source.get_columns(), len(source))
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         yield _from_pandas(name, source, wanted)
     else:
@@ -63,7 +63,7 @@ def _read_parquet(file: File) -> Sheet:
     cells = width * scan.select(pl.len()).collect().item()
     check_size(file.name, [cells], len(content))  # at least a byte for each
     frame = scan.collect()
-    return Sheet(file.name, frame.columns, frame.get_columns())
+    return Sheet(file.name, frame.columns, frame.get_columns(), len(frame))
 
 
 def _from_pandas(name: str, frame: Any, wanted: Sequence[str]) -> Sheet:
@@ -78,7 +78,7 @@ def _from_pandas(name: str, frame: Any, wanted: Sequence[str]) -> Sheet:
         else:
             skipped.append(f"index {key!r}")
     series = [_from_series(column) for _, column in columns]
-    return Sheet(name, [key for key, _ in columns], series, skipped=skipped)
+    return Sheet(name, [key for key, _ in columns], series, len(frame), skipped=skipped)
 
 
 def _from_series(column: Any) -> pl.Series:

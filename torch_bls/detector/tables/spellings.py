@@ -59,12 +59,26 @@ def clocks(cells: pl.Series, style: str) -> pl.Series:
     return dates("1970-01-01 " + cells.set(~cells.str.contains(":"), None), "day first")
 
 
-def plain(cells: pl.Series, kind: str) -> pl.Series:
-    """What programs write, at a tenth of the cost: ``-1.5`` or an ISO date."""
+def plain_number(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def plain_ways(cells: pl.Series, kind: str) -> list[pl.Series]:
+    """A quick reading in each style of what programs write: ``-1.5`` or an ISO date."""
+    if kind == "clock":
+        return [cells.clear(len(cells)).cast(pl.Float64)]
     if kind == "number":
-        return cells.cast(pl.Float64, strict=False).fill_nan(None)
-    iso = cells.set(~cells.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d$"), None)
-    parsed = iso.str.replace("T", " ", literal=True).str.to_datetime(
-        "%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False
+        is_grouped = cells.str.contains(r"^[+-]?[1-9]\d?\d?\.\d{3}$").fill_null(False)
+        has_point = cells.str.contains(".", literal=True).fill_null(False)
+        number = plain_number(cells)
+        return [
+            number,
+            (1000 * number).round().zip_with(is_grouped, number.set(has_point, None)),
+        ]
+    iso = cells.set(
+        ~cells.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?$"), None
     )
-    return parsed.dt.epoch("ms") / 1000
+    parsed = iso.str.replace("T", " ", literal=True).str.to_datetime(
+        "%Y-%m-%d %H:%M:%S%.f", time_unit="ms", strict=False
+    )
+    return [parsed.dt.epoch("ms") / 1000] * 2

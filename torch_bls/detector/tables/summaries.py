@@ -4,7 +4,7 @@ A row with a time is described only by rows that are not later. Rows are summed 
 the order of their values, so the order of a file changes no digit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..hashing import hash_texts
 from .schema import Columns
 
 _VALUE = pl.col("value")
+_PART, _MAX_PARTS = 50_000, 16  # rows that are summarised at a time
 
 
 class Feature(NamedTuple):
@@ -27,6 +28,9 @@ class Keyed(NamedTuple):
 
     key: np.ndarray
     time: np.ndarray | None
+
+    def take(self, index: np.ndarray) -> "Keyed":
+        return Keyed(self.key[index], None if self.time is None else self.time[index])
 
 
 class _History:
@@ -82,6 +86,40 @@ def summarise(
 
     ``peer`` is the other end of each of their rows, if these are edges.
     """
+
+    def of_part(their: np.ndarray, our: np.ndarray) -> list[Feature]:
+        part = {name: column[their] for name, column in values.items()}
+        sides = theirs.take(their), ours.take(our)
+        return _summarise(part, columns, *sides, None if peer is None else peer[their])
+
+    return _in_parts(of_part, theirs, ours)
+
+
+def _in_parts(
+    compute: Callable[[np.ndarray, np.ndarray], list[Feature]],
+    theirs: Keyed,
+    ours: Keyed,
+) -> list[Feature]:
+    """Takes a share of the keys at a time, which keeps the temporaries small."""
+    parts = min(len(theirs.key) // _PART + 1, _MAX_PARTS)
+    their_part, our_part = ((s.key % parts).astype(np.uint8) for s in (theirs, ours))
+    out: list[Feature] = []
+    for part in range(parts):
+        our = np.flatnonzero(our_part == part)
+        found = compute(np.flatnonzero(their_part == part), our)
+        out = out or [each._replace(values=np.empty(len(ours.key))) for each in found]
+        for whole, each in zip(out, found, strict=True):
+            whole.values[our] = each.values
+    return out
+
+
+def _summarise(
+    values: dict[str, np.ndarray],
+    columns: Columns,
+    theirs: Keyed,
+    ours: Keyed,
+    peer: np.ndarray | None,
+) -> list[Feature]:
     names = sorted(values)
     history = _History(theirs, ours, [values[name] for name in names])
     found = [Feature("count", history.count.astype(np.float64))]
@@ -159,6 +197,16 @@ def against_group(values: dict[str, np.ndarray], rows: Keyed) -> list[Feature]:
 
     That is the median, or given times, the mean up to the row's own.
     """
+
+    def of_part(index: np.ndarray, _: np.ndarray) -> list[Feature]:
+        return _against_group(
+            {k: v[index] for k, v in values.items()}, rows.take(index)
+        )
+
+    return _in_parts(of_part, rows, rows)
+
+
+def _against_group(values: dict[str, np.ndarray], rows: Keyed) -> list[Feature]:
     history = _History(rows, rows, list(values.values()))
     found = [Feature("count", history.count.astype(np.float64))]
     for name, value in values.items():

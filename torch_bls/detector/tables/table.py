@@ -3,15 +3,16 @@
 import bisect
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 import polars as pl
 
 from .files import check_width
-from .sheet import Sheet, normalise, tidy
+from .sheet import Packed, Sheet, normalise, tidy
 from .sources import Source, sheets_of
 
+_SLICE = 2**16  # rows, at most or roughly
 _UNNAMED = re.compile(r"(unnamed:_\d+|__index_level_\d+__)?")  # a saved row index
 
 
@@ -39,18 +40,14 @@ class Table:
                     f"{sheets[0].name} and {sheet.name} are read as one table, but "
                     f"only one of them has the column {odd[0]!r}"
                 )
-        self._columns = {k: _stack([part[k] for part in parts]) for k in parts[0]}
-        sizes = [len(sheet.columns[0]) if sheet.columns else 0 for sheet in sheets]
-        self._starts = [0, *itertools.accumulate(sizes)]
+        self._columns = {name: [part[name] for part in parts] for name in parts[0]}
+        self._starts = [0, *itertools.accumulate(sheet.size for sheet in sheets)]
         self._origins = [(sheet.name, sheet.first_row) for sheet in sheets]
-        del sheets, parts
-
+        self._last: dict[str, pl.Series] = {}  # A column is asked for several times.
         self._filled = pl.repeat(False, self._starts[-1], eager=True)
         for column in self._columns.values():
-            self._filled |= column.is_not_null()
-        if not self._filled.all():
-            for name, column in self._columns.items():
-                self._columns[name] = column.filter(self._filled)
+            if not self._filled.all():
+                self._filled |= pl.concat([s.is_not_null() for s in _slices(column)])
 
     def __len__(self) -> int:
         return int(self._filled.sum())
@@ -71,12 +68,32 @@ class Table:
 
     def column(self, name: str) -> pl.Series:
         self.require(name)
-        column = self._columns[name].alias("")  # Polars reads ^...$ as a pattern.
-        return column.cast(pl.String) if column.dtype == pl.Categorical else column
+        if name not in self._last:
+            self._last.clear()
+            column = _stack(self._columns[name])
+            self._last[name] = (
+                column if self._filled.all() else column.filter(self._filled)
+            )
+        return self._last[name]
+
+    def is_text(self, name: str) -> bool:
+        self.require(name)
+        is_packed = all(isinstance(part, Packed) for part in self._columns[name])
+        return is_packed or self.column(name).dtype == pl.String
+
+    def map(self, name: str, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
+        """Applies a function to a column in slices, so that it is never whole."""
+        self.require(name)
+        parts, start = [], 0
+        for part in _slices(self._columns[name]):
+            parts.append(read(part.filter(self._filled.slice(start, len(part)))))
+            start += len(part)
+        return pl.concat(parts, rechunk=False)
 
     def release(self, name: str) -> None:
         """Frees a column that has been read."""
         del self._columns[name]
+        self._last.clear()
 
     def refuse(self, name: str, bad: pl.Series, problem: str) -> None:
         """Raises at the first bad row of a column, if there is one."""
@@ -93,7 +110,7 @@ class Table:
         raise ValueError(f"{self.name}, column {name!r}: {problem}")
 
 
-def _named_columns(sheet: Sheet) -> dict[str, pl.Series]:
+def _named_columns(sheet: Sheet) -> dict[str, pl.Series | Packed]:
     check_width(sheet.name, len(sheet.header))
     columns = {}
     places: dict[str, int] = {}
@@ -104,8 +121,7 @@ def _named_columns(sheet: Sheet) -> dict[str, pl.Series]:
                 f"{places[name] + 1} and {place + 1}). Rename or delete one of them."
             )
         if not _UNNAMED.fullmatch(name):
-            column, places[name] = sheet.columns[place].alias(""), place
-            columns[name] = column if sheet.is_tidy else tidy(column)
+            columns[name], places[name] = sheet.columns[place], place
     return columns
 
 
@@ -113,12 +129,32 @@ def _skipped(sheet: Sheet) -> list[str]:
     unnamed = [
         f"column {place + 1}, which has no name"
         for place, name in enumerate(sheet.header)
-        if _UNNAMED.fullmatch(normalise(name)) and sheet.columns[place].count()
+        if _UNNAMED.fullmatch(normalise(name)) and tidy(sheet.columns[place]).count()
     ]
     return [*sheet.skipped, *unnamed]
 
 
-def _stack(parts: list[pl.Series]) -> pl.Series:
+def _slices(columns: list[pl.Series | Packed]) -> Iterator[pl.Series]:
+    """At least one."""
+    packed = [column for column in columns if isinstance(column, Packed)]
+    if len(packed) < len(columns):
+        whole = _stack(columns)
+        yield from (whole.slice(n, _SLICE) for n in range(0, len(whole) + 1, _SLICE))
+        return
+    blocks, size = [], 0
+    for block in (block for column in packed for block in column.blocks):
+        blocks.append(block)
+        size += len(block)
+        if size > 4 * _SLICE:
+            yield tidy(Packed(blocks))
+            blocks, size = [], 0
+    yield tidy(Packed(blocks))
+
+
+def _stack(columns: list[pl.Series | Packed]) -> pl.Series:
+    parts = list(map(tidy, columns))
+    if len(parts) == 1:
+        return parts[0]
     dtypes = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
     if len(dtypes) > 1:
         is_exact = all(p.dtype.is_numeric() and (p.abs() <= 2**53).all() for p in parts)
@@ -126,7 +162,7 @@ def _stack(parts: list[pl.Series]) -> pl.Series:
         parts = [p.cast(pl.Float64) if is_exact else as_text(p) for p in parts]
     else:
         parts = [part.cast(*dtypes) for part in parts]
-    return parts[0] if len(parts) == 1 else pl.concat(parts, rechunk=False)
+    return pl.concat(parts, rechunk=False)
 
 
 def as_text(column: pl.Series) -> pl.Series:

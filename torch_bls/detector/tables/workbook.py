@@ -45,7 +45,7 @@ def read_workbook(file: File, wanted: Sequence[str]) -> list[Sheet]:
             width = max(n for row in top for n, cell in enumerate(row, 1) if cell)
             header = (top[0] + [""] * width)[:width]
             columns = _columns(name, book[title], above + 2, width, len(content))
-            sheets.append(Sheet(name, header, columns, above + 2))
+            sheets.append(Sheet(name, header, columns, len(columns[0]), above + 2))
     others = [t for t in book.sheetnames if most not in counts.get(t, ())]
     sheets[0] = sheets[0]._replace(skipped=[f"sheet {title!r}" for title in others])
     return sheets
