@@ -49,7 +49,8 @@ def read_tables(
         edges: One row for each edge. Its further columns are summarised for each
             node. Without ``nodes``, the edges are scored, and hold the labels.
         join: Pairs of a further table and ``"THEIRS=OURS"``: a column of it and one
-            of the nodes, or one name if they agree.
+            of the nodes, or one name if they agree, as in
+            ``join=[("lines.csv", "order_id=id")]``.
         link: Node columns that connect the rows with the same value.
         ignore: Columns of any table to leave out.
         categorical: Columns of any table to read as categories, whatever they hold.
@@ -74,9 +75,6 @@ def read_tables(
 
     Raises:
         ValueError: For a mistake in a table, with its file, column and row.
-
-    Example:
-        >>> data = read_tables("baskets.csv", join=[("lines.csv", "basket_id=id")])
     """
     if nodes is None and edges is None:
         raise ValueError("Give a table of nodes, a table of edges, or both")
