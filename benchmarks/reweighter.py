@@ -26,7 +26,7 @@ def measure(graph: str, conv: str, device: str) -> None:
     train = stratified_split(y)[0]
     index, class_weight = train.nonzero().squeeze(1), 1 / y[train].bincount()
     meta = select_meta_set(edge_index, y, train)
-    model = BLSNet(32, conv=conv).to(device)
+    model = BLSNet(32, conv=conv, rho=0.5).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     rules = {rule: MetaReweighter(model, rule=rule) for rule in ("suspicion", "paper")}
 

@@ -36,7 +36,7 @@ def make_graph(seed: int, shift: float = 0.8, in_ring: float = 0.2) -> HeteroDat
     return ToUndirected()(data)
 
 
-def run(data: HeteroData, conv: str, rho: float, seed: int) -> float:
+def run(data: HeteroData, conv: str, rho: float | str, seed: int) -> float:
     """The test AP at the best validation epoch."""
     torch.manual_seed(seed)
     y = data["account"].y
@@ -63,12 +63,12 @@ def run(data: HeteroData, conv: str, rho: float, seed: int) -> float:
 
 
 if __name__ == "__main__":
-    print("Test AP over five graphs, with all neighbours and with the top half")
+    print('Test AP over five graphs, with all neighbours, the top half and rho="auto"')
     for features, options in [("telling", (0.8, 0.2)), ("weak", (0.3, 0.5))]:
         graphs = [make_graph(seed, *options) for seed in range(5)]
         for conv in ("GAT", "SAGE"):
             row = f"{features + ' features':<18}{conv:<6}"
-            for rho in (1.0, 0.5):
+            for rho in (1.0, 0.5, "auto"):
                 aps = [run(data, conv, rho, seed) for seed, data in enumerate(graphs)]
                 row += f"{statistics.mean(aps):8.3f} ± {statistics.stdev(aps):.3f}"
             print(row, flush=True)

@@ -62,7 +62,9 @@ EXPERIMENTS = {
 
 
 class Net(torch.nn.Module):
-    def __init__(self, name: str, in_channels: int, width: int, rho: float) -> None:
+    def __init__(
+        self, name: str, in_channels: int, width: int, rho: float | str
+    ) -> None:
         super().__init__()
         layer, self.edge_key = MODELS[name]
         layers = [layer(in_channels, width), layer(width, width)]
@@ -175,7 +177,8 @@ def train(
     gc.collect()  # PyG's loaders refer to themselves, and keep the last run's graph.
     width = width_of(name, data.num_features, args.hidden)
     torch.manual_seed(seed)
-    model = Net(name, data.num_features, width, args.rho if bls else 1).to(DEVICE)
+    rho = "auto" if args.rho is None else args.rho
+    model = Net(name, data.num_features, width, rho if bls else 1).to(DEVICE)
     trainer = Trainer(model, data, bls)
     scores, epochs = trainer.full_batches(), args.epochs
     if name == "TGAT-like":  # An epoch of mini-batches takes many steps.
@@ -235,7 +238,9 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--hidden", type=int, default=64)
-    parser.add_argument("--rho", type=float, default=0.5)
+    parser.add_argument(
+        "--rho", type=float, help="by default each layer learns its own"
+    )
     parser.add_argument("--figure", help="an image file for the observations")
     args = parser.parse_args()
     if args.epochs is None:

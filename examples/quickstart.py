@@ -30,7 +30,7 @@ def train(name: str, data: Data, bls: bool) -> str:
     model = GCN(data.num_features).to(data.x.device)
     y, mask = data.y, data.train_mask
     if bls:
-        wrap_convs(model, rho=0.5)
+        wrap_convs(model)
         meta = select_meta_set(data.edge_index, y, mask)
         reweighter = MetaReweighter(model, head=model.head)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)

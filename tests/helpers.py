@@ -65,12 +65,14 @@ def break_argument(rng, value):
 
 
 def activate(model):
-    """Gives each BLSConv a pseudo classifier as if it had been trained."""
+    """Gives each BLSConv a pseudo classifier and a rho as if it had been trained."""
     for layer in model.modules():
         if isinstance(layer, BLSConv):
             for parameter in layer.classifier.parameters():
                 torch.nn.init.normal_(parameter, std=0.3)
             layer.supervised.fill_(True)
+            if layer.is_auto:
+                layer.rho = 0.5
     return model
 
 

@@ -44,6 +44,14 @@ def test_selection_helps_on_accounts_and_devices(device):
     assert selected > everyone + 0.05
 
 
+def test_the_subgraph_of_the_serving_page_gives_the_whole_graph_s_score():
+    page = run_page("serving")
+    whole = page["model"](*page["inputs"])
+    assert len(page["nodes"]) < 1000
+    torch.testing.assert_close(page["score"][0], whole[7])
+    torch.testing.assert_close(page["program"].module()(*page["inputs"]), whole)
+
+
 def test_transfers_are_scored_by_more_than_their_amounts(capsys):
     runpy.run_path(ROOT / "examples/transfers.py", run_name="__main__")
     amount, model = map(float, re.findall(r"AP (\S+)", capsys.readouterr().out))

@@ -18,19 +18,23 @@ from tqdm import tqdm
 from ..graphs import FILES, PUBLISHED, load
 from .report import write_report
 from .store import path_of, run_and_store
-from .studies import all_trials
+from .studies import STUDIES, all_trials
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.experiments", None, __doc__)
     names = [*FILES, *PUBLISHED]
     parser.add_argument("--graphs", nargs="+", choices=names, default=list(FILES))
+    parser.add_argument("--pages", nargs="+", choices=STUDIES, default=list(STUDIES))
     parser.add_argument("--results", type=Path, default=Path("results/experiments"))
     parser.add_argument("--out", type=Path, default=Path("docs/results"))
     parser.add_argument("--jobs", type=int, default=torch.get_num_threads())
     args = parser.parse_args()
 
-    paths = {trial: path_of(args.results, trial) for trial in all_trials(args.graphs)}
+    paths = {
+        trial: path_of(args.results, trial)
+        for trial in all_trials(args.graphs, args.pages)
+    }
     todo = [trial for trial, path in paths.items() if not path.exists()]
     for graph in dict.fromkeys(trial.graph for trial in todo):
         load(graph)  # once, before several workers would download it
@@ -47,7 +51,7 @@ def main() -> None:
         pool.shutdown(cancel_futures=True)
 
     results = {trial: json.loads(path.read_text()) for trial, path in paths.items()}
-    write_report(results, args.graphs, args.out)
+    write_report(results, args.graphs, args.pages, args.out)
     hours = sum(result["seconds"] for result in results.values()) / 3600
     print(f"{len(results)} trials in {hours:.1f} core hours; see {args.out}")
 

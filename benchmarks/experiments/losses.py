@@ -38,7 +38,9 @@ PLAIN: dict[str, Loss] = {
 def make_loss(name: str, model: Module) -> Loss:
     if name in REWEIGHTERS:
         return REWEIGHTERS[name](model)
-    selects = any(isinstance(m, BLSConv) and m.rho < 1 for m in model.modules())
+    selects = any(
+        isinstance(m, BLSConv) and (m.is_auto or m.rho < 1) for m in model.modules()
+    )
 
     def loss(logits: Tensor, y: Tensor, *rest: Any) -> Tensor:
         index = torch.arange(rest[-1])  # the seeds

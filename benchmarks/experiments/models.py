@@ -8,9 +8,10 @@ from torch.nn import Module
 from torch_geometric.data import Data
 from torch_geometric.nn import MLP
 
-from torch_bls import BLSConv, BLSNet
+from torch_bls import BLSConv, BLSNet, wrap_convs
 from torch_bls.nn.bls_net import CONVS
 from torch_bls.nn.graph_layer import hops_of
+from torch_bls.nn.rho import RhoArgument
 
 
 class Features(MLP):
@@ -21,11 +22,14 @@ class Features(MLP):
 class Stack(Module):
     """Two convs on the edges of all relations. At rho 1 they are PyG's own."""
 
-    def __init__(self, conv: str, in_channels: int, width: int, rho: float) -> None:
+    def __init__(
+        self, conv: str, in_channels: int, width: int, rho: RhoArgument
+    ) -> None:
         super().__init__()
-        self.first = BLSConv(CONVS[conv](in_channels, width), rho)
-        self.second = BLSConv(CONVS[conv](width, width), rho)
+        self.first = CONVS[conv](in_channels, width)
+        self.second = CONVS[conv](width, width)
         self.head = torch.nn.Linear(width, 2)
+        wrap_convs(self, rho)
 
     def forward(
         self, x: Tensor, edge_index: Tensor, _: Tensor, *sizes: list[int]
@@ -44,7 +48,9 @@ class Dice(Module):
         return torch.randn(len(x))
 
 
-def make_model(name: str, data: Data, width: int, rho: float, random: bool) -> Module:
+def make_model(
+    name: str, data: Data, width: int, rho: RhoArgument, random: bool
+) -> Module:
     """``MLP``; a conv; with ``_M`` its multi-relation form, ``_M1`` in one layer."""
     conv, _, form = name.lower().partition("_")
     if conv == "mlp":

@@ -1,19 +1,23 @@
-"""The docs' page of results."""
+"""The docs' pages of results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from . import plots, published
 from .results import Cells, Results, difference, mean
 from .studies import (
+    ALL_MODELS,
+    AUTO,
     CONVS,
     HIDDEN,
     LARGE,
     LOSSES,
     MODELS,
     PARTS,
+    RANDOM,
     RULES,
     VERIFIED,
     Rows,
@@ -25,23 +29,31 @@ _DEFAULT, _ORACLE = {"loss": "default"}, {"loss": "oracle"} | HIDDEN
 
 
 def write_report(
-    trials: Mapping[Trial, Mapping[str, float]], graphs: Sequence[str], out: Path
+    trials: Mapping[Trial, Mapping[str, Any]],
+    graphs: Sequence[str],
+    pages: Sequence[str],
+    out: Path,
 ) -> None:
     results = Results(trials, graphs)
     out.mkdir(parents=True, exist_ok=True)
-    plots.hidden_fraud(results, out / "hidden_fraud.png")
-    plots.ablation(results, out / "ablation.png")
-    parts = [
-        "# Experiments",
-        "Written by `python -m benchmarks.experiments`. [When BLS helps]"
-        "(../when_bls_helps.md) has the method and the outcome in words. Cells are "
-        "test scores in percent, or paired differences where they have a sign, as "
-        "mean ± deviation over the seeds.",
-        *_reweighter(results),
-        *_selection(results),
-        *_paper(results),
-    ]
-    (out / "experiments.md").write_text("\n\n".join(parts) + "\n")
+
+    def write(page: str, title: str, *parts: str) -> None:
+        opening = (
+            f"Written by `python -m benchmarks.experiments --pages {page}`. [When BLS "
+            "helps](../when_bls_helps.md) has the method and the outcome in words. "
+            "Cells are test scores in percent, or paired differences where they have a "
+            "sign, as mean ± deviation over the seeds."
+        )
+        (out / f"{page}.md").write_text("\n\n".join([title, opening, *parts]) + "\n")
+
+    if "selection" in pages:
+        plots.rho_over_training(results, out / "rho.png")
+        write("selection", "# Experiments on selection", *_selection(results))
+    if "experiments" in pages:
+        plots.hidden_fraud(results, out / "hidden_fraud.png")
+        plots.ablation(results, out / "ablation.png")
+        parts = *_reweighter(results), *_paper(results)
+        write("experiments", "# The reweighter and the paper's experiments", *parts)
 
 
 def _reweighter(results: Results) -> Iterator[str]:
@@ -89,22 +101,34 @@ def _reweighter(results: Results) -> Iterator[str]:
 
 
 def _selection(results: Results) -> Iterator[str]:
-    yield "## Neighbour selection"
-    for metric in ("auc", "ap"):
-        bare, gains = {}, {}
-        for conv in CONVS:
-            row, half = {"model": conv}, {"model": conv, "rho": 0.5}
-            bare[conv] = results.of(row, metric)
-            chosen = difference(results.at_best_rho(row, metric), bare[conv])
-            gains |= {
-                f"{conv}, random half": results.gain(
-                    half | {"random": True}, row, metric
-                ),
-                f"{conv}, top half": results.gain(half, row, metric),
-                f"{conv}, rho by validation": chosen,
-            }
-        yield f"{_METRICS[metric]} of the bare convs, and what selection adds."
-        yield _table(results, bare, gains)
+    for batches, title in ((False, "full batches"), (True, "mini-batches")):
+        rows = {model: {"model": model, "batches": batches} for model in ALL_MODELS}
+        yield f'## `rho="auto"` in {title}'
+        yield "AP of each model on all edges, and what the learned `rho` adds."
+        yield _table(
+            results,
+            {model: results.of(row) for model, row in rows.items()},
+            {f"{m}, auto": results.gain(row | AUTO, row) for m, row in rows.items()},
+        )
+
+    yield "## `rho` over training"
+    yield "![Each layer's rho by training step, as a mean over the seeds](rho.png)"
+
+    yield "## Against a fixed `rho`"
+    yield (
+        "What each choice adds to the AP on all edges, in full batches. *By validation* "
+        "takes the best of five runs, one at each of the values that the search visits."
+    )
+    gains = {}
+    for conv in CONVS:
+        row, fixed = {"model": conv}, RANDOM["rho"]
+        chosen = difference(results.at_best_rho(row, "ap"), results.of(row))
+        gains |= {
+            f"{conv}, {fixed} at random": results.gain(row | RANDOM, row),
+            f"{conv}, {fixed}": results.gain(row | {"rho": fixed}, row),
+            f"{conv}, by validation": chosen,
+        }
+    yield _table(results, {}, gains)
 
 
 def _paper(results: Results) -> Iterator[str]:

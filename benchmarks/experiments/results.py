@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .studies import RHOS, trials_of
+from torch_bls.nn.rho import LADDER
+
+from .studies import trials_of
 from .trial import Trial
 
 Row = dict[str, Any]
@@ -14,7 +16,7 @@ Cells = dict[str, np.ndarray]  # for each graph, a value for each seed
 
 class Results:
     def __init__(
-        self, results: Mapping[Trial, Mapping[str, float]], graphs: Sequence[str]
+        self, results: Mapping[Trial, Mapping[str, Any]], graphs: Sequence[str]
     ) -> None:
         self.results, self.graphs = results, graphs
 
@@ -33,7 +35,7 @@ class Results:
     def at_best_rho(self, row: Row, metric: str) -> Cells:
         """Each seed takes the rho with the highest validation AP."""
         val, test = (
-            [self.of(row | {"rho": rho}, name) for rho in RHOS]
+            [self.of(row | {"rho": rho}, name) for rho in LADDER]
             for name in ("val_ap", metric)
         )
         return {

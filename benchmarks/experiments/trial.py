@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from torch_geometric.data import Data
 
 from torch_bls import MetaReweighter, metrics, select_meta_set
 from torch_bls.data import hide_frauds, neighbor_loader, stratified_split
+from torch_bls.nn.rho import RhoArgument
+from torch_bls.nn.wrap import find_layers
 
 from ..graphs import load
 from .losses import Loss, make_loss
@@ -25,7 +28,7 @@ class Trial:
     seed: int
     model: str
     loss: str = "balanced"  # one of those in losses.py, or "cleanlab"
-    rho: float = 1.0
+    rho: RhoArgument = 1.0
     random: bool = False  # whether the neighbours are drawn instead of selected
     hidden: float = 0.0
     by_kind: bool = False  # whether the hidden frauds resemble each other
@@ -34,12 +37,12 @@ class Trial:
     large: bool = False
 
 
-def run(trial: Trial, part: str = "test") -> dict[str, float]:
+def run(trial: Trial, part: str = "test") -> dict[str, Any]:
     """Scores in percent on ``part``, at the best validation epoch and at the last."""
     data = prepare(trial)
     if trial.loss == "cleanlab":
         return {"suspects": _found(data, _cleanlab_scores(trial, data))}
-    best, last, loss = fit(trial, data)
+    best, last, loss, rhos = fit(trial, data)
 
     val, held_out = data.val_mask, data[f"{part}_mask"]
     truth, threshold = (
@@ -52,6 +55,7 @@ def run(trial: Trial, part: str = "test") -> dict[str, float]:
         "ap": 100 * metrics.average_precision(truth, best[held_out]),
         "g_mean": 100 * metrics.g_mean(truth, best[held_out], threshold),
         "last_ap": 100 * metrics.average_precision(truth, last[held_out]),
+        "rhos": rhos,
     }
     if isinstance(loss, MetaReweighter) and trial.hidden:
         ids, score = loss.suspects()
@@ -98,23 +102,31 @@ def _draw_verified(truth: Tensor, train: Tensor) -> Tensor:
     return torch.cat([nodes[truth[nodes] == label][:count] for label in (0, 1)])
 
 
-def fit(trial: Trial, data: Data) -> tuple[Tensor, Tensor, Loss]:
-    """Every node's fraud logit at the best validation epoch and at the last."""
+class Fit(NamedTuple):
+    best: Tensor  # every node's fraud logit at the best validation epoch
+    last: Tensor
+    loss: Loss
+    rhos: list[list[float]]  # of each layer, in each step
+
+
+def fit(trial: Trial, data: Data) -> Fit:
     width, steps = (64, 150) if trial.large else (32, 100)
     model = make_model(trial.model, data, width, trial.rho, trial.random)
     loss = make_loss(trial.loss, model)
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
     if trial.batches:
         size = -(-int(data.train_mask.sum()) // BATCHES)
-        fanouts = FANOUTS[: len(model.layers)]
+        fanouts = FANOUTS[: 1 if trial.model.endswith("_M1") else 2]
         loader = neighbor_loader(data, fanouts, data.train_mask, size, True, data.meta)
         rounds = [loader] * BATCH_EPOCHS
     else:
         rounds = [[_whole_batch(data)] * VALIDATE_EVERY] * (steps // VALIDATE_EVERY)
 
     best_ap, val = -1.0, data.val_mask
+    layers, rhos = find_layers(model).values(), []
     for batches in rounds:
         for batch in batches:
+            rhos.append([layer.rho for layer in layers])
             optimizer.zero_grad()
             sizes = batch.num_sampled_nodes, batch.num_sampled_edges
             logits = model(batch.x, batch.edge_index, batch.edge_type, *sizes)
@@ -131,7 +143,7 @@ def fit(trial: Trial, data: Data) -> tuple[Tensor, Tensor, Loss]:
             last = model(data.x, data.edge_index, data.edge_type).diff().flatten()
         if (ap := metrics.average_precision(data.y[val], last[val])) > best_ap:
             best_ap, best = ap, last
-    return best, last, loss
+    return Fit(best, last, loss, rhos)
 
 
 def _whole_batch(data: Data) -> Data:
@@ -158,7 +170,7 @@ def _cleanlab_scores(trial: Trial, data: Data) -> Tensor:
     for _, left_out in folds.split(train, data.y[train]):
         mask = data.train_mask.index_fill(0, train[left_out], False)
         fold = Data(**data.to_dict() | {"train_mask": mask})
-        best, _, _ = fit(dataclasses.replace(trial, loss="balanced"), fold)
+        best = fit(dataclasses.replace(trial, loss="balanced"), fold).best
         logit[train[left_out]] = best[train[left_out]]
     probability = torch.stack([-logit, logit], dim=1)[train].double().sigmoid()
     quality = get_label_quality_scores(data.y[train].numpy(), probability.numpy())

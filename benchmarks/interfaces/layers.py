@@ -25,6 +25,7 @@ def selecting(model: Module) -> Module:
         if isinstance(layer, BLSConv):
             torch.nn.init.normal_(layer.classifier.weight, std=0.2)
             layer.supervised.fill_(True)
+            layer.rho = 0.5
     return model
 
 

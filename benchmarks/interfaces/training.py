@@ -28,7 +28,7 @@ def _balanced(logits: Tensor, data: Data) -> Tensor:
 
 
 def _training(data: Data, rule: str | None) -> Pair:
-    model = wrap_convs(GraphSAGE(FEATURES, 24, 2, CLASSES, jk="last"))
+    model = wrap_convs(GraphSAGE(FEATURES, 24, 2, CLASSES, jk="last"), rho=0.5)
     labels = data.classes, data.train_mask
     meta = select_meta_set(data.edge_index, *labels)
     reweighter = MetaReweighter(model, rule=rule or "suspicion")

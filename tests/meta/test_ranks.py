@@ -10,14 +10,14 @@ import torch.distributed as dist
 from helpers import run_python
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
-from torch_geometric.nn import GraphSAGE
+from torch_geometric.nn import GCN, GraphSAGE
 
-from torch_bls import BLSNet, MetaReweighter, select_meta_set, wrap_convs
+from torch_bls import BLSNet, MetaReweighter, pseudo_loss, select_meta_set, wrap_convs
 from torch_bls.data import neighbor_loader, synthetic_fraud_graph
 
 MODELS = {
-    "linear head": lambda: BLSNet(16, 8, conv="sage"),
-    "conv head": lambda: wrap_convs(GraphSAGE(16, 8, 2, 2)),
+    "linear head": lambda: BLSNet(16, 8, conv="sage", rho=0.5),
+    "conv head": lambda: wrap_convs(GraphSAGE(16, 8, 2, 2), rho=0.5),
 }
 CASES = list(itertools.product(["suspicion", "paper"], MODELS))
 
@@ -49,6 +49,27 @@ def train(rule, name, rank=None, **options):
     return model.state_dict(), reweighter.suspects(), weights
 
 
+def search(rank, reweight):
+    """The course of rho, where each rank has a graph of its own. One has no fraud."""
+    data = synthetic_fraud_graph(400, degree=20, fraud_rate=0.3, seed=rank)
+    data.x[:, 0], mask = data.x[:, 0] + 3 * data.y, data.train_mask & (data.y <= rank)
+    data.edge_index = torch.randint(400, data.edge_index.shape)
+    model = wrap_convs(GCN(16, 8, 1, 2))
+    reweighter, run = MetaReweighter(model), DistributedDataParallel(model)
+    optimizer, course = torch.optim.Adam(model.parameters(), lr=0.05), []
+    for _ in range(12):
+        optimizer.zero_grad()
+        logits = run(data.x, data.edge_index)
+        if reweight:
+            loss = reweighter(logits, data.y, mask, n_id=torch.arange(400) + 400 * rank)
+        else:
+            loss = 0 * logits.sum() + pseudo_loss(model, data.y, mask)
+        loss.backward()
+        optimizer.step()
+        course.append(model.convs[0].rho)
+    return course, model.state_dict()
+
+
 def raises_on_the_other_rank(rank):
     head, nodes = torch.nn.Linear(1, 1), torch.arange(2)
     reweighter = MetaReweighter(head)
@@ -61,6 +82,7 @@ def work(rank, folder):
     limit = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{folder}/store", limit, 2, rank)
     results = {case: train(*case, rank) for case in CASES}
+    results["search"] = [search(rank, reweight) for reweight in (False, True)]
     raises_on_the_other_rank(rank)
     if rank == 0:  # It must not wait for the other.
         results["alone"] = train(*CASES[0], distributed=False)
@@ -88,6 +110,12 @@ def test_two_processes_get_the_update_of_the_joined_batch(ranks, case):
         assert_close(result[case][:2], (state, suspects), rtol=1e-4, atol=1e-6)
     halves = zip(*(result[case][2] for result in ranks), strict=True)
     assert_close([torch.cat(pair) for pair in halves], weights, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.toolchain
+def test_all_processes_learn_the_same_rho(ranks):
+    assert_close(ranks[0]["search"], ranks[1]["search"], rtol=0, atol=0)
+    assert all(course[-1] < 1 for course, _ in ranks[0]["search"])
 
 
 @pytest.mark.toolchain

@@ -33,6 +33,12 @@ def test_version_1_of_a_model_and_its_reweighter_resume(then):
     assert_close(reweighter.weights, then.next_weights)
 
 
+def test_version_1_gives_an_automatic_layer_the_default_of_its_time():
+    model = wrap_convs(GraphSAGE(4, 8, 2, 2))
+    model.load_state_dict(load("model.pt"))
+    assert [(conv.rho, conv.is_auto) for conv in model.convs] == [(0.5, False)] * 2
+
+
 def test_version_1_of_a_heterogeneous_model_opens_whole(then):
     x, uses = {"account": then.x, "device": then.devices}, then.uses.long()
     edges = {

@@ -1,7 +1,7 @@
 """Taking the last pass of a model's layers, and checking that the labels fit it."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,9 +28,17 @@ class Call(NamedTuple):
         return [(kind, logits) for kind, logits in sides if logits is not None]
 
 
-def take_calls(model: Module, labels: Labels) -> list[Call]:
+class ModelPass(NamedTuple):
+    calls: list[Call]
+    searching: list[BLSConv]  # the layers for whose rho this is a new training step
+    output: Any  # of the model, if it is known
+
+
+def take_pass(model: Module, labels: Labels) -> ModelPass:
     layers = find_layers(model)
-    passes = take([(layer.record, layer.training) for layer in layers.values()])
+    records = [(layer.record, layer.training) for layer in layers.values()]
+    is_step = torch.is_grad_enabled() and any(r.is_waiting[True] for r, _ in records)
+    passes = take(records)
     calls = []
     for (name, layer), last in zip(layers.items(), passes, strict=True):
         _check_pass(name, layer, last)
@@ -40,7 +48,8 @@ def take_calls(model: Module, labels: Labels) -> list[Call]:
         raise RuntimeError("No BLSConv has run with gradients. Call the model first.")
     _check_types(calls, labels)
     _check_rows(calls, labels)
-    return calls
+    searching = [m for m in layers.values() if is_step and m.training and m.is_auto]
+    return ModelPass(calls, searching, next((p.output for p in passes if p), None))
 
 
 def _check_pass(name: str, layer: BLSConv, last: Pass | None) -> None:

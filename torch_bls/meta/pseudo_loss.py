@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..nn.wrap import find_layers
-from .calls import Call, take_calls
+from .calls import ModelPass, take_pass
 from .hetero import borrow_labels, fit_rows, soft_cross_entropy
 from .labels import Labels, NodeType
 from .losses import cross_entropy, normalised
 from .nodes import check_weights
+from .readout import search_rho
 
 
 def pseudo_loss(
@@ -22,6 +23,7 @@ def pseudo_loss(
     node_type: NodeType = None,
     label_index: Tensor | None = None,
     batch_size: int | None = None,
+    distributed: bool = True,
 ) -> Tensor:
     """The summed losses of the pseudo classifiers in the last forward pass.
 
@@ -40,6 +42,9 @@ def pseudo_loss(
             node ids, or the ``[2, M]`` ends of edges. Each end learns its edge's label.
         batch_size: In a mini-batch, the number of seeds. Only they are trained on,
             and later layers may be trimmed.
+        distributed: Whether the processes of ``torch.distributed``, if there are
+            any, train one model. They then choose each ``"auto"`` rho together, so
+            all must call this in every step.
 
     Example:
         >>> model = BLSNet(8, conv="sage")
@@ -61,15 +66,19 @@ def pseudo_loss(
             f"'weight' needs one value for each of the {train.size} training rows, or "
             f"of the {len(y)} rows of 'y' (got the shape {list(weight.shape)})"
         )
-    return supervise(take_calls(model, labels), labels, normalised(weight.double()))
+    return supervise(
+        take_pass(model, labels), labels, normalised(weight.double()), distributed
+    )
 
 
-def supervise(calls: list[Call], labels: Labels, theta: Tensor) -> Tensor:
+def supervise(
+    last: ModelPass, labels: Labels, theta: Tensor, distributed: bool
+) -> Tensor:
     """The sum over the layers, with the weight ``theta`` for each training row."""
     known = labels.at_nodes(theta)
-    borrowed = borrow_labels(calls, known, labels.train.num_classes)
+    borrowed = borrow_labels(last.calls, known, labels.train.num_classes)
     # A layer that no label reaches goes on keeping every edge.
-    calls = [call for call in calls if set(call.types) <= {*known, *borrowed}]
+    calls = [call for call in last.calls if set(call.types) <= {*known, *borrowed}]
     layers = dict.fromkeys(call.layer for call in calls)
     # A classifier that serves several relations still counts once.
     sharing = Counter(layer.classifier for layer in layers)
@@ -82,9 +91,11 @@ def supervise(calls: list[Call], labels: Labels, theta: Tensor) -> Tensor:
             else:
                 loss = soft_cross_entropy(logits, borrowed[kind])
             losses.append(loss / sharing[call.layer.classifier])
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled() and len(theta):
         for layer in layers:
-            layer.on_loss(has_labels=len(theta) > 0)
+            layer.on_loss()
+    if last.searching:
+        search_rho(last._replace(calls=calls), labels, known, borrowed, distributed)
     return torch.stack(losses).sum() if losses else theta.new_zeros(())
 
 

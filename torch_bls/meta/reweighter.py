@@ -10,7 +10,7 @@ from torch.nn import Module
 from ..nn.pseudo_classifier import as_logits
 from ..nn.record import watch
 from ..nn.wrap import find_layers
-from .calls import take_calls
+from .calls import take_pass
 from .head import Head
 from .labels import NodeType
 from .losses import cross_entropy
@@ -131,9 +131,11 @@ class MetaReweighter:
         out, y, index = map(self._head.select, (logits, y, index))
         given = as_logits(out.detach()), y, index, meta, n_id, batch_size, label_index
         step = read_step(*given, weight, self._head.node_type, self._weigher.suspicion)
-        calls, train = take_calls(self._model, step.labels), step.labels.train
+        last, train = take_pass(self._model, step.labels), step.labels.train
 
-        theta, count = self._weigher(step, calls, self.rule, self.lr, self.min_weight)
+        theta, count = self._weigher(
+            step, last.calls, self.rule, self.lr, self.min_weight
+        )
         self.weights = theta
         if len(theta) < train.size:
             self.weights = theta.new_zeros(train.size).index_put_(
@@ -147,7 +149,10 @@ class MetaReweighter:
             losses = cross_entropy(as_logits(rows), train.y)
         else:
             losses = _one_for_each(self.loss_fn(rows, y[train.ids]), len(rows))
-        return (theta * losses).sum() + supervise(calls, step.labels, theta)  # Eq. 7
+        pseudo_losses = supervise(
+            last._replace(output=out), step.labels, theta, distributed=count > 1
+        )
+        return (theta * losses).sum() + pseudo_losses  # Eq. 7
 
     def suspects(self) -> tuple[Tensor, Tensor]:
         """The benign-labelled training nodes, the likeliest missed frauds first.
@@ -170,7 +175,8 @@ class MetaReweighter:
         Returns:
             ``fraud_weight``, the frauds' share of the weight; ``effective_share``,
             the effective sample size over the number of training rows; and with a
-            meta set ``meta_loss``, its mean cross entropy in this process.
+            meta set ``meta_loss``, its mean cross entropy in this process. Each layer
+            that learns its rho adds ``rho/<name>``.
         """
         if self._weigher.last is None:
             return {}
@@ -181,6 +187,9 @@ class MetaReweighter:
         }
         if meta is not None:
             figures["meta_loss"] = cross_entropy(*meta).mean()
+        for name, layer in find_layers(self._model).items():
+            if layer.is_auto:
+                figures[f"rho/{name}".rstrip("/")] = torch.tensor(layer.rho)
         return figures
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,14 +9,16 @@ from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
 from ..ops.graph import Graph, Neighbors
-from ..ops.select import check_rho, edge_mask, select
+from ..ops.select import edge_mask, select
 from . import export, state
 from .conv_call import EDGE_ARGS, ConvCall, argument_names, as_names
 from .conv_wrapper import ConvWrapper, reaching
 from .fused import fused_forward, obstacle
+from .probe import probed
 from .pseudo_labels import LayerCall, PseudoLabels, make_classifier, predict
-from .record import Record, is_exporting, is_recomputing
+from .record import Pass, Record, is_exporting, is_recomputing
 from .reminders import Reminders
+from .rho import Rho, RhoArgument, Share
 
 
 class BLSConv(ConvWrapper):
@@ -38,7 +40,8 @@ class BLSConv(ConvWrapper):
     Args:
         conv: A ``MessagePassing`` layer whose ``forward`` takes node features and
             an ``edge_index``. It stays reachable as ``.conv``.
-        rho: The share of neighbours to keep, in ``(0, 1]``.
+        rho: The share of neighbours to keep, in ``(0, 1]``. With ``"auto"`` the layer
+            starts at 1, and drops edges only as far as that predicts the labels better.
         classifier: :math:`G`, from features to ``[N]``, ``[N, 1]`` or ``[N, C]``
             logits, or a ``(source, target)`` pair of such modules. By default a
             :class:`~torch_bls.nn.PseudoClassifier`. Layers may share one.
@@ -48,7 +51,7 @@ class BLSConv(ConvWrapper):
             model that uses neither ``to_hetero`` nor ``HeteroConv``.
 
     Example:
-        >>> conv = BLSConv(GCNConv(8, 16), rho=0.5)
+        >>> conv = BLSConv(GCNConv(8, 16))
         >>> conv(torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]])).shape
         torch.Size([3, 16])
     """
@@ -59,7 +62,7 @@ class BLSConv(ConvWrapper):
     def __init__(
         self,
         conv: MessagePassing,
-        rho: float = 0.5,
+        rho: RhoArgument = "auto",
         classifier: Module | tuple[Module, Module] | None = None,
         edge_args: Sequence[str] = (),
         node_types: tuple[str, str] | None = None,
@@ -71,7 +74,7 @@ class BLSConv(ConvWrapper):
         super().__init__(conv)
         self._names, self._edge_args = names, (*EDGE_ARGS, *edge_args)
         self._reminders = Reminders()
-        self._was_supervised: Tensor | None = None  # before the last loss
+        self._last_setting: tuple[Share, Tensor] | None = None
         self.rho = rho
         # Plain assignment would reach a conv's attribute of the same name.
         self.__dict__.update(node_types=node_types, record=Record())
@@ -81,14 +84,20 @@ class BLSConv(ConvWrapper):
 
     @property
     def rho(self) -> float:
-        """The share of neighbours to keep. A schedule may set it at any time."""
-        return self._rho
+        """The current share of neighbours to keep.
+
+        Setting a number fixes it, and setting ``"auto"`` starts again from 1.
+        """
+        return self._rho.share.value
 
     @rho.setter
-    def rho(self, rho: float) -> None:
-        self._rho = check_rho(rho)
-        # Compiled code reads the tensor, and so need not compile again for a new rho.
-        self._rho_tensor = torch.tensor(self._rho, dtype=torch.float64, device="cpu")
+    def rho(self, rho: RhoArgument) -> None:
+        self._rho = Rho(rho)
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether the layer learns its ``rho``."""
+        return self._rho.is_auto
 
     def reset_parameters(self) -> None:
         """Resets the conv and the selection."""
@@ -101,6 +110,8 @@ class BLSConv(ConvWrapper):
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()
         self.supervised.zero_()
+        if self.is_auto:
+            self.rho = "auto"
 
     def forward(self, *args: Any, num_targets: int | None = None, **kwargs: Any) -> Any:
         """Takes and returns what ``conv`` does.
@@ -115,24 +126,29 @@ class BLSConv(ConvWrapper):
         if not call.has_features:
             self._reminders.on_missing_features(self)
             return call.run(None, ())
+        share, is_active, other = self._setting(current)
         fused = fused_forward(call)
-        needs_graph = fused is not None or call.is_bipartite or self._may_drop()
+        needs_graph = fused or other or call.is_bipartite or _may_drop(share, is_active)
         graph = call.graph() if needs_graph else None
 
         # A reentrant checkpoint switches gradients off in the middle of a pass.
         with torch.set_grad_enabled(current is None or current.has_grad):
             labels = predict(self.classifier, call)  # Eq. 4
-        kept = None if graph is None else self._keep(graph, labels)  # Eq. 5
-        if kept is not None and fused is not None:  # Eq. 6
-            out = fused(kept)
-        else:
-            mask = None if kept is None or kept.selection is None else edge_mask(kept)
-            out = call.run(mask, self._edge_args)
 
+        def run(share: Share) -> Any:
+            if graph is None:
+                return call.run(None, ())
+            kept = _keep(graph, labels, share, is_active)  # Eq. 5
+            if fused is not None:  # Eq. 6
+                return fused(kept)
+            mask = None if kept.selection is None else edge_mask(kept)
+            return call.run(mask, self._edge_args)
+
+        out, probe = probed(run, share, other, call) if other else (run(share), None)
         if current is not None:
             if not current.calls:
                 self._reminders.on_pass(self, current)
-            current.calls.append(LayerCall.of(call, labels, graph))
+            current.calls.append(LayerCall.of(call, labels, probe, graph))
         return reaching(out, self.classifier)
 
     @final
@@ -146,7 +162,8 @@ class BLSConv(ConvWrapper):
 
     def _neighbors(self, call: ConvCall) -> Neighbors:
         """Eq. 4 and 5 alone, outside of any pass."""
-        return self._keep(call.graph(), predict(self.classifier, call))
+        labels = predict(self.classifier, call)
+        return _keep(call.graph(), labels, self._rho.share, self.supervised)
 
     def why_not_fused(
         self, *args: Any, num_targets: int | None = None, **kwargs: Any
@@ -157,30 +174,18 @@ class BLSConv(ConvWrapper):
         """
         return obstacle(ConvCall(self.conv, self._names, args, kwargs, num_targets))
 
-    def _keep(self, graph: Graph, labels: PseudoLabels) -> Neighbors:
-        if not self._may_drop():
-            return Neighbors(graph)
-        source, target = labels.probabilities()
-        prob = source, target[: graph.num_targets]
-        return select(graph, prob, self._rho_tensor, self._is_active())
+    def _setting(self, current: Pass | None) -> tuple[Share, Tensor, Share | None]:
+        """A pass's rho, whether it selects, and any other rho to compare with."""
+        if current is None and self._last_setting is not None:
+            return *self._last_setting, None  # A checkpoint recomputes the last pass.
+        if current is None or not current.has_grad:
+            return self._rho.share, self.supervised, None
+        self._last_setting = setting = self._rho.share, self.supervised.clone()
+        return *setting, self._rho.probe if self.training else None
 
-    def _may_drop(self) -> bool:
-        if torch.compiler.is_compiling():
-            return True
-        active = self._is_active()
-        return self.rho < 1 and (not active.is_cpu or bool(active))
-
-    def _is_active(self) -> Tensor:
-        """Whether the layer selects; for a recomputed pass, whether it did then."""
-        if is_recomputing() and self._was_supervised is not None:
-            return self._was_supervised
-        return self.supervised
-
-    def on_loss(self, has_labels: bool) -> None:
-        """Called by the loss that has taken a pass's pseudo labels."""
-        self._was_supervised = self.supervised.clone()
-        if has_labels:
-            self.supervised.fill_(True)
+    def on_loss(self) -> None:
+        """Called by each loss that trains the pseudo classifier."""
+        self.supervised.fill_(True)
         self._reminders.on_loss(self)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, *args: Any) -> None:
@@ -192,4 +197,20 @@ class BLSConv(ConvWrapper):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.conv}, rho={self.rho:g})"
+        rho = f"{self.rho:g}{' (auto)' if self.is_auto else ''}"
+        return f"{type(self).__name__}({self.conv}, rho={rho})"
+
+
+def _may_drop(share: Share, is_active: Tensor) -> bool:
+    if torch.compiler.is_compiling():
+        return True
+    return share.value < 1 and (not is_active.is_cpu or bool(is_active))
+
+
+def _keep(
+    graph: Graph, labels: PseudoLabels, share: Share, is_active: Tensor
+) -> Neighbors:
+    if not _may_drop(share, is_active):
+        return Neighbors(graph)
+    source, target = labels.probabilities()
+    return select(graph, (source, target[: graph.num_targets]), share.tensor, is_active)

@@ -14,6 +14,7 @@ from .graph_layer import GraphLayer, hops_of
 from .inference import layerwise
 from .pseudo_classifier import PseudoClassifier
 from .record import watch
+from .rho import RhoArgument
 
 CONVS = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}
 
@@ -36,7 +37,8 @@ class BLSNet(torch.nn.Module):
         num_layers: The number of layers before the linear ``head``.
         conv: ``"gcn"``, ``"sage"`` or ``"gat"``.
         num_relations: The number of values that ``edge_type`` takes.
-        rho: The share of neighbours to keep; 1 gives the network without selection.
+        rho: The share of neighbours to keep, or ``"auto"`` for each conv to learn its
+            own. With 1 the network does not select.
         dropout: The dropout after each layer.
     """
 
@@ -47,7 +49,7 @@ class BLSNet(torch.nn.Module):
         num_layers: int = 2,
         conv: str = "gat",
         num_relations: int = 1,
-        rho: float = 0.5,
+        rho: RhoArgument = "auto",
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
@@ -123,7 +125,7 @@ class BLSLayer(torch.nn.Module):
         out_channels: int,
         conv: str,
         num_relations: int,
-        rho: float,
+        rho: RhoArgument,
         dropout: float,
     ) -> None:
         super().__init__()

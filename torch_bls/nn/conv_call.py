@@ -113,10 +113,10 @@ class ConvCall:
     def features(self) -> Tensor | tuple[Tensor, Tensor]:
         """One detached row for each node; a pair on a bipartite graph."""
         if self.is_bipartite:
-            return self._rows(self.source), self._rows(self.target)
-        return self._rows(self.source)
+            return self.rows(self.source), self.rows(self.target)
+        return self.rows(self.source)
 
-    def _rows(self, x: Tensor) -> Tensor:
+    def rows(self, x: Tensor) -> Tensor:
         x = x.detach()
         if x.dim() <= 2:
             return x if x.dim() == 2 else x[:, None]

@@ -1,13 +1,11 @@
 """Scoring a whole graph one layer at a time, in bounded memory."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch.nn import Module
 
 from ..ops.cache import derive
 from ..ops.dense import empty_rows
@@ -18,6 +16,7 @@ from .conv_call import ConvCall
 from .fused import Blocks, fused_blocks
 from .fused.linear import is_hooked
 from .graph_layer import GraphLayer, Step, as_layer
+from .modes import evaluating
 from .typed_inference import TypedScoring
 
 _MAX_WIDE_CHUNKS = 32
@@ -70,7 +69,7 @@ def layerwise(
         raise ValueError(f"'chunk_size' must be at least 1 (got {chunk_size})")
     per_edge = per_edge or {}
     if isinstance(x, Mapping):
-        with evaluating(steps):
+        with evaluating(_owners(steps)):
             scoring = TypedScoring(layerwise, device, chunk_size)
             return scoring.run(steps, x, edge_index, per_edge)
     stages, device = _stages(steps), device or x.device
@@ -80,7 +79,7 @@ def layerwise(
         if value.shape[:1] != edge_index.shape[1:]:
             raise ValueError(f"'{name}' must have one row for each edge")
 
-    with evaluating(steps):
+    with evaluating(_owners(steps)):
         for layer, nodewise in stages:
             taken = {n: per_edge[n] for n in layer.edge_args if n in per_edge}
             out = None
@@ -145,19 +144,10 @@ def _run(
     )
 
 
-@contextlib.contextmanager
-def evaluating(steps: Sequence[Step]) -> Iterator[None]:
+def _owners(steps: Sequence[Step]) -> list[Any]:
+    """What the steps call, of which some are modules."""
     owners: list[Any] = [s.forward if isinstance(s, GraphLayer) else s for s in steps]
-    owners += [f for s in steps if isinstance(s, Mapping) for f in s.values()]
-    modules = [m for s in owners if isinstance(s, Module) for m in s.modules()]
-    modes = [(module, module.training) for module in modules]
-    try:
-        for module in modules:
-            module.training = False
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
+    return owners + [f for s in steps if isinstance(s, Mapping) for f in s.values()]
 
 
 def _stages(steps: Sequence[Any]) -> list[tuple[GraphLayer, list[Callable]]]:

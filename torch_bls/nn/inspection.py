@@ -12,7 +12,7 @@ from torch.nn import Module
 from ..ops.inputs import as_labels
 from .bls_conv import BLSConv
 from .conv_call import ConvCall
-from .inference import evaluating
+from .modes import evaluating
 from .node_types import as_key, declared_types
 from .pseudo_labels import predict
 from .wrap import find_layers

@@ -9,6 +9,7 @@ from torch_geometric.nn import GINConv, GINEConv, MessagePassing
 
 from ..ops.graph import Graph
 from .conv_call import ConvCall
+from .probe import Probe
 from .pseudo_classifier import PseudoClassifier, as_logits, to_probability
 
 
@@ -28,18 +29,21 @@ class LayerCall(NamedTuple):
     """What a loss needs to know of one call of a layer."""
 
     labels: PseudoLabels
+    probe: Probe | None
     num_targets: int | None
     graph: Graph | None  # These two only where the layer was given a pair.
     pair: tuple[Tensor, Tensor] | None
 
     @staticmethod
-    def of(call: ConvCall, labels: PseudoLabels, graph: Graph | None) -> "LayerCall":
+    def of(
+        call: ConvCall, labels: PseudoLabels, probe: Probe | None, graph: Graph | None
+    ) -> "LayerCall":
         if not call.is_bipartite:
-            return LayerCall(labels, call.num_targets, None, None)
+            return LayerCall(labels, probe, call.num_targets, None, None)
         # Scoring must not keep the features alive.
         pair = call.source.detach(), call.target.detach()
         kept = pair if torch.is_grad_enabled() else None
-        return LayerCall(labels, labels.target.size(0), graph, kept)
+        return LayerCall(labels, probe, labels.target.size(0), graph, kept)
 
 
 def make_classifier(

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch import Tensor
 from torch.nn import Module
 from torch.utils.module_tracker import ModuleTracker
 
@@ -26,6 +27,12 @@ def is_exporting() -> bool:
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
+def _detached(out: Any) -> Any:
+    if isinstance(out, dict):
+        return {key: _detached(value) for key, value in out.items()}
+    return out.detach() if isinstance(out, Tensor) else None
+
+
 class Pass(Generic[T]):
     """One module's calls in one pass."""
 
@@ -35,6 +42,7 @@ class Pass(Generic[T]):
         self.model, self.is_watched = model, model is not None
         self.displaced = displaced  # whether no loss had taken the pass before it
         self.is_taken = False
+        self.output: Any = None  # of the model, in a watched pass with gradients
 
 
 class Record(Generic[T]):
@@ -48,7 +56,7 @@ class Record(Generic[T]):
         self.latest: Pass[T] | None = None
         self._with_grad: dict[bool, Pass[T] | None] = {True: None, False: None}
         # Compiled code reads this alone, and so does not depend on the last pass.
-        self._is_waiting = {True: False, False: False}
+        self.is_waiting = {True: False, False: False}
         self._running: Pass[T] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,10 +64,10 @@ class Record(Generic[T]):
 
     def begin(self, training: bool, model: Module | None = None) -> Pass[T]:
         has_grad = torch.is_grad_enabled()
-        new: Pass[T] = Pass(training, model, has_grad and self._is_waiting[training])
+        new: Pass[T] = Pass(training, model, has_grad and self.is_waiting[training])
         self.latest = new
         if has_grad:
-            self._with_grad[training], self._is_waiting[training] = new, True
+            self._with_grad[training], self.is_waiting[training] = new, True
         return new
 
     def enter(self, model: Module, training: bool) -> None:
@@ -67,10 +75,11 @@ class Record(Generic[T]):
         if running is None or running.model is model:
             self._running = self.begin(training, model)
 
-    def leave(self, model: Module) -> None:
+    def leave(self, model: Module, output: Any) -> None:
         running = self._running
         if running is not None and running.model is model:
             self._running = running.model = None
+            running.output = output if running.has_grad else None
 
     def current(self, training: bool) -> Pass[T]:
         """The pass that a call of the module belongs to."""
@@ -85,7 +94,7 @@ class Record(Generic[T]):
 
     def keep_only(self, taken: Pass[T] | None) -> None:
         self._with_grad = {True: None, False: None}
-        self._is_waiting = dict.fromkeys((True, False), False)
+        self.is_waiting = dict.fromkeys((True, False), False)
         if taken is not None:
             self._with_grad[taken.training], taken.is_taken = taken, True
 
@@ -127,8 +136,9 @@ class Watch:
                 record.enter(model, module.training)
 
     def _leave(self, model: Module, args: Any, out: Any) -> None:
+        out = _detached(out)
         for _, record in self.records:
-            record.leave(model)
+            record.leave(model, out)
 
     def remove(self) -> None:
         for handle in self._handles:

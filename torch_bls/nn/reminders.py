@@ -23,7 +23,8 @@ class Reminders:
         if torch.compiler.is_compiling() or not (current.has_grad and layer.training):
             return
         self._missed_losses = self._missed_losses + 1 if current.displaced else 0
-        if self._missed_losses == _PATIENCE and layer.rho < 1 and not layer.supervised:
+        may_select = layer.is_auto or layer.rho < 1
+        if self._missed_losses == _PATIENCE and may_select and not layer.supervised:
             self._warn(
                 f"Nothing trains the pseudo classifier of {layer}, so it keeps every "
                 "edge. Take the loss from torch_bls.MetaReweighter, or add "

@@ -1,6 +1,6 @@
 """What a ``BLSConv`` stores beside its modules, and the other states that it reads.
 
-Version 2 has ``rho``. Version 1 lacks it, and has a ``joins_types`` that is no
+Version 2 has ``rho`` and the state of its search. Version 1 lacks them, and has a ``joins_types`` that is no
 longer read. The state of a bare conv has neither.
 """
 
@@ -8,9 +8,15 @@ from typing import Any
 
 import torch
 
+from .rho import Rho
+
+_RHO_OF_VERSION_1 = 0.5  # its default
+
 
 def save(layer: Any, state: dict[str, Any], prefix: str) -> None:
     state[prefix + "rho"] = torch.tensor(layer.rho, dtype=torch.float64, device="cpu")
+    search = layer._rho.search_state()
+    state[prefix + "rho_search"] = state[prefix + "rho"].new_tensor(search)
 
 
 def load(layer: Any, state: dict[str, Any], prefix: str, missing: list[str]) -> None:
@@ -18,10 +24,15 @@ def load(layer: Any, state: dict[str, Any], prefix: str, missing: list[str]) -> 
     if _is_bare(layer, state, prefix):
         _wrap(layer, state, prefix)
     is_version_1 = state.pop(prefix + "joins_types", None) is not None
-    if prefix + "rho" in state:
-        layer.rho = float(state.pop(prefix + "rho"))
+    keys = prefix + "rho", prefix + "rho_search"
+    if all(key in state for key in keys):
+        restored = Rho(float(state.pop(keys[0])))
+        restored.resume(state.pop(keys[1]).tolist())
+        layer._rho = restored
     elif not is_version_1:
-        missing.append(prefix + "rho")
+        missing += [key for key in keys if state.pop(key, None) is None]
+    elif layer.is_auto:
+        layer.rho = _RHO_OF_VERSION_1
 
 
 def _is_bare(layer: Any, state: dict[str, Any], prefix: str) -> bool:

@@ -7,10 +7,10 @@ import torch
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
-from ..ops.select import check_rho
 from .bls_conv import BLSConv
 from .conv_call import as_names, takes
 from .record import unwatch, watch
+from .rho import Rho, RhoArgument
 
 M = TypeVar("M", bound=Module)
 Skipped = str | type | Module
@@ -18,7 +18,7 @@ Skipped = str | type | Module
 
 def wrap_convs(
     model: M,
-    rho: float | None = None,
+    rho: RhoArgument | None = None,
     edge_args: Sequence[str] = (),
     skip: Skipped | Sequence[Skipped] = (),
 ) -> M:
@@ -30,8 +30,8 @@ def wrap_convs(
 
     Args:
         model: Any module that holds ``MessagePassing`` layers.
-        rho: The share of neighbours that each layer keeps. If it is given, layers
-            that are wrapped already take it too. New layers default to 0.5.
+        rho: The share of neighbours that each layer keeps, or ``"auto"``, the default
+            of new layers. If it is given, layers that are wrapped already take it too.
         edge_args: Further per-edge arguments, for the convs that take them.
         skip: The convs to leave as they are, or modules that hold them. Each is
             given as a name from ``model.named_modules()``, a class or the module.
@@ -41,8 +41,8 @@ def wrap_convs(
 
     Example:
         >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2), skip="convs.1")
-        >>> list(model.convs)
-        [BLSConv(SAGEConv(8, 16, aggr=mean), rho=0.5), SAGEConv(16, 16, aggr=mean)]
+        >>> print(*model.convs, sep="; ")
+        BLSConv(SAGEConv(8, 16, aggr=mean), rho=1 (auto)); SAGEConv(16, 16, aggr=mean)
     """
     if isinstance(model, MessagePassing):
         raise TypeError("This is a single conv: use BLSConv(conv)")
@@ -51,7 +51,8 @@ def wrap_convs(
         raise ValueError(
             f"{type(model).__name__} holds no MessagePassing layer to wrap"
         )
-    rho = None if rho is None else check_rho(rho)
+    if rho is not None:
+        Rho(rho)  # A bad value must raise before anything changes.
     skipped = _skipped_convs(places, skip)
     places = [place for place in places if place.conv not in skipped]
     edge_args = as_names(edge_args)
