@@ -99,7 +99,8 @@ def test_training_and_scoring_compile_once_each(device, task, compiler):
     assert len(graphs) == 2
 
 
-def test_of_nested_models_the_outer_makes_the_pass(device, task):
+@COMPILED
+def test_of_nested_models_the_outer_makes_the_pass(device, task, compiler, compiled):
     class Siamese(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -110,7 +111,7 @@ def test_of_nested_models_the_outer_makes_the_pass(device, task):
 
     x, edge_index, y, mask = task
     model = activate(wrap_convs(Siamese()).to(device))
-    model(x, edge_index)
+    compile_if(compiled, model)(x, edge_index)
     wanted = sum(bce(model.net.convs[0], sign * x, y, mask) for sign in (1, -1))
     assert_close(pseudo_loss(model, y, mask), wanted)
 

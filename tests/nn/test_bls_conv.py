@@ -56,7 +56,7 @@ def test_selection_is_eq_4_and_5(device, graph, flow, classes):
 
 
 def test_it_keeps_every_edge_until_supervised(device, graph):
-    layer = BLSConv(GCNConv(F, 3)).to(device)
+    layer = BLSConv(GCNConv(F, 3), rho=0.5).to(device)
     assert layer.select(*graph).all()
     assert_close(layer(*graph), layer.conv(*graph))
     nodes = torch.arange(N, device=device)
@@ -138,7 +138,7 @@ def test_batches_of_features_on_one_graph(device, graph):
 def test_layer_wise_inference_uses_the_trained_classifier(device, graph):
     x, edge_index = graph
     edge_index = edge_index[:, (edge_index[0] != edge_index[1]) & (edge_index[1] < 9)]
-    layer = BLSConv(SAGEConv(F, 3)).to(device)
+    layer = BLSConv(SAGEConv(F, 3), rho=0.5).to(device)
     layer(x, edge_index)
     pseudo_loss(layer, (x[:, 0] > 0).long(), torch.arange(N, device=device)).backward()
     torch.optim.SGD(layer.parameters(), lr=1).step()

@@ -5,7 +5,8 @@ its record, and the loss takes them from there. A layer that is called on its ow
 cannot know where a pass begins, so each such call is a pass.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -120,25 +121,39 @@ def take(records: Sequence[tuple[Record[T], bool]]) -> list[Pass[T] | None]:
     return passes
 
 
+def _never_compiled_alone(hook: Callable[..., None]) -> Callable[..., None]:
+    """torch.compile would compile its model's hooks as functions of their own, and
+    soon reach its limit of versions. Inside a larger model it still traces them."""
+    eager = torch.compiler.disable(hook)
+    torch.compiler.substitute_in_graph(eager, skip_signature_check=True)(hook)
+    return eager
+
+
+@_never_compiled_alone
+def _enter(records: list[tuple[Module, Record]], model: Module, args: Any) -> None:
+    if not (is_recomputing() or is_exporting()):
+        for module, record in records:
+            record.enter(model, module.training)
+
+
+@_never_compiled_alone
+def _leave(
+    records: list[tuple[Module, Record]], model: Module, args: Any, out: Any
+) -> None:
+    out = _detached(out)
+    for _, record in records:
+        record.leave(model, out)
+
+
 class Watch:
     """The hooks that tell records where each pass of a model begins and ends."""
 
     def __init__(self, model: Module, records: Mapping[Module, Record]) -> None:
-        self.records = list(records.items())
+        pairs = list(records.items())
         self._handles = [
-            model.register_forward_pre_hook(self._enter),
-            model.register_forward_hook(self._leave, always_call=True),
+            model.register_forward_pre_hook(partial(_enter, pairs)),
+            model.register_forward_hook(partial(_leave, pairs), always_call=True),
         ]
-
-    def _enter(self, model: Module, _: Any) -> None:
-        if not (is_recomputing() or is_exporting()):
-            for module, record in self.records:
-                record.enter(model, module.training)
-
-    def _leave(self, model: Module, args: Any, out: Any) -> None:
-        out = _detached(out)
-        for _, record in self.records:
-            record.leave(model, out)
 
     def remove(self) -> None:
         for handle in self._handles:
