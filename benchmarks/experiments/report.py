@@ -116,8 +116,8 @@ def _selection(results: Results) -> Iterator[str]:
 
     yield "## Against a fixed `rho`"
     yield (
-        "What each choice adds to the AP on all edges, in full batches. *By validation* "
-        "takes the best of five runs, one at each of the values that the search visits."
+        "What each choice adds to the AP on all edges, in full batches. *By "
+        "validation* takes the best of five runs, one at each value of the search."
     )
     gains = {}
     for conv in CONVS:

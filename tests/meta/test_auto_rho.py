@@ -31,7 +31,7 @@ from torch_bls.meta import readout
 
 
 def make_graph(evidence="own", size=600):
-    """Edges are random. A label follows from the node's features, or its neighbours'."""
+    """Random edges. A label follows from a node's features, or its neighbours'."""
     x, edge_index = torch.randn(size, 4), torch.randint(size, (2, 20 * size))
     signal = x[:, 0]
     if evidence == "neighbours":

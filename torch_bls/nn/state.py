@@ -1,7 +1,7 @@
 """What a ``BLSConv`` stores beside its modules, and the other states that it reads.
 
-Version 2 has ``rho`` and the state of its search. Version 1 lacks them, and has a ``joins_types`` that is no
-longer read. The state of a bare conv has neither.
+Version 2 has ``rho`` and the state of its search. Version 1 lacks them, and has a
+``joins_types`` that is no longer read. The state of a bare conv has none of these.
 """
 
 from typing import Any
