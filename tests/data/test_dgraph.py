@@ -195,7 +195,7 @@ def test_the_synthetic_graph_has_the_papers_statistics():
 
 @pytest.mark.filterwarnings("ignore:.*Early stopping criterion")
 def test_the_example(monkeypatch, capsys):
-    flags = ["--num-nodes", "5000", "--epochs", "3", "--hidden", "16"]
+    flags = ["--num-nodes", "5000", "--epochs", "3", "--hidden", "16", "--rho", "0.5"]
     monkeypatch.setattr(sys, "argv", ["dgraph.py", *flags])
     runpy.run_path(str(ROOT / "examples/dgraph.py"), run_name="__main__")
     text = capsys.readouterr().out

@@ -98,7 +98,7 @@ class Weigher:
     ) -> None:
         if step.has_n_id:
             return
-        size = len(step.y) if step.global_ids is None else 0
+        size = len(step.y) if step.global_ids is None else self._graph_size
         is_in_doubt = step.has_cleared_frauds or ranks.count > 1
         if size < self._graph_size or (
             is_in_doubt and self.suspicion.contradicts(ids, y)
