@@ -53,9 +53,11 @@ def train(name: str, data: Data, bls: bool) -> str:
                 best, best_score = ap, score
 
     test = y[data.test_mask], best_score[data.test_mask]
+    last = metrics.average_precision(y[data.test_mask], score[data.test_mask])
     return (
         f"{name:<10} AUC {metrics.auc(*test):.3f}   "
         f"AP {metrics.average_precision(*test):.3f}   "
+        f"AP at the last epoch {last:.3f}   "
         f"{time.perf_counter() - start:.1f} s"
     )
 
