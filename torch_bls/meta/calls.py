@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 
 from ..nn import BLSConv
 from ..nn.node_types import declared_types
 from ..nn.pseudo_labels import LayerCall
 from ..nn.record import Pass, take
-from ..nn.wrap import find_layers
 from ..ops.checks import check_range
 from .labels import Labels
 
@@ -34,8 +32,7 @@ class ModelPass(NamedTuple):
     output: Any  # of the model, if it is known
 
 
-def take_pass(model: Module, labels: Labels) -> ModelPass:
-    layers = find_layers(model)
+def take_pass(layers: dict[str, BLSConv], labels: Labels) -> ModelPass:
     records = [(layer.record, layer.training) for layer in layers.values()]
     is_step = torch.is_grad_enabled() and any(r.is_waiting[True] for r, _ in records)
     passes = take(records)
@@ -47,6 +44,8 @@ def take_pass(model: Module, labels: Labels) -> ModelPass:
     if layers and not any(passes):
         raise RuntimeError("No BLSConv has run with gradients. Call the model first.")
     _check_types(calls, labels)
+    if not labels.types[0]:  # The model's one type needs no name.
+        calls = [call._replace(types=("", "")) for call in calls]
     _check_rows(calls, labels)
     searching = [m for m in layers.values() if is_step and m.training and m.is_auto]
     return ModelPass(calls, searching, next((p.output for p in passes if p), None))
@@ -101,8 +100,6 @@ def _check_types(calls: list[Call], labels: Labels) -> None:
         raise ValueError(
             f"The model has the types {named}: pass the labelled 'node_type'"
         )
-    else:  # Its one type needs no name.
-        calls[:] = [call._replace(types=("", "")) for call in calls]
 
 
 def _check_rows(calls: list[Call], labels: Labels) -> None:

@@ -52,7 +52,7 @@ def pseudo_loss(
         >>> loss = F.cross_entropy(logits[data.train_mask], data.y[data.train_mask])
         >>> (loss + pseudo_loss(model, data.y, data.train_mask)).backward()
     """
-    if not find_layers(model):
+    if not (layers := find_layers(model)):
         raise ValueError("The model has no BLSConv, and so no pseudo classifier")
     labels = Labels.read(y, index, label_index, node_type, batch_size)
     train = labels.train
@@ -67,7 +67,7 @@ def pseudo_loss(
             f"of the {len(y)} rows of 'y' (got the shape {list(weight.shape)})"
         )
     return supervise(
-        take_pass(model, labels), labels, normalised(weight.double()), distributed
+        take_pass(layers, labels), labels, normalised(weight.double()), distributed
     )
 
 

@@ -131,7 +131,10 @@ class MetaReweighter:
         out, y, index = map(self._head.select, (logits, y, index))
         given = as_logits(out.detach()), y, index, meta, n_id, batch_size, label_index
         step = read_step(*given, weight, self._head.node_type, self._weigher.suspicion)
-        last, train = take_pass(self._model, step.labels), step.labels.train
+        last, train = (
+            take_pass(find_layers(self._model), step.labels),
+            step.labels.train,
+        )
 
         theta, count = self._weigher(
             step, last.calls, self.rule, self.lr, self.min_weight
