@@ -1,5 +1,7 @@
 """The convs that are fused, with the options that they are tested with."""
 
+import copy
+
 import pytest
 import torch
 from helpers import activate
@@ -84,3 +86,33 @@ def make_layer(conv, device, width=F, rho=0.5, dtype=torch.float64, **options):
             torch.zeros(1, F, device=device), torch.zeros(2, 0, device=device).long()
         )
     return activate(layer)
+
+
+def assert_close_overall(actual, wanted, tolerance):
+    """Sums over many rows are compared by their scale, not number by number."""
+    for a, b in zip([actual[0], *actual[1]], [wanted[0], *wanted[1]], strict=True):
+        assert (a.double() - b).norm() <= tolerance * (b.norm() + 1)
+
+
+def against_float64(layer, x, edge_index):
+    bare, exact = copy.deepcopy(layer.conv).double(), x.detach().double()
+    kept = edge_index[:, layer.select(x, edge_index)]
+    leaves = [exact.requires_grad_(x.requires_grad), *bare.parameters()]
+    signal = torch.randn_like(bare(exact, kept))
+    results = []
+    for out, inputs in (
+        (layer(x, edge_index), [x, *layer.conv.parameters()]),
+        (bare(exact, kept), leaves),
+    ):
+        inputs = [leaf for leaf in inputs if leaf.requires_grad]
+        results.append((out, torch.autograd.grad(out, inputs, signal.to(out.dtype))))
+    return results
+
+
+def assert_close_in_low_precision(actual, wanted):
+    # Some gradients nearly cancel, and are accurate only beside the others.
+    joined = [
+        (out, [of_x, torch.cat([out.new_zeros(0), *map(torch.flatten, others)])])
+        for out, (of_x, *others) in (actual, wanted)
+    ]
+    assert_close_overall(*joined, 0.02)

@@ -1,15 +1,24 @@
 import doctest
 import re
 import runpy
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import ROOT, run_page, run_python
+from sklearn.metrics import average_precision_score, roc_auc_score
 from torch_geometric.nn import GCNConv, GraphSAGE
 
 import torch_bls
 from torch_bls.data import synthetic_fraud_graph
+
+
+def assert_finds_frauds(logits, data):
+    """A random ranking has an AUC of 0.5, and an AP of 0.1."""
+    y, score = data.y[data.test_mask], logits.detach().diff()[data.test_mask, 0]
+    assert roc_auc_score(y, score) > 0.8
+    assert average_precision_score(y, score) > 0.4
 
 
 @pytest.mark.toolchain
@@ -30,11 +39,23 @@ def test_distributed_training_resumes_to_the_same_result(tmp_path):
             CUDA_VISIBLE_DEVICES="",
         )
         assert result.returncode == 0, result.stdout
+        # A random ranking has an AP of 0.1.
+        assert float(re.search(r"test AP (\S+)", result.stdout)[1]) > 0.3
         saved = torch.load(tmp_path / name, weights_only=True)
         return saved["model"], saved["reweighter"]["total"]
 
     train("interrupted", 2)
     torch.testing.assert_close(train("interrupted", 3), train("whole", 3))
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_the_lightning_model_learns():
+    lightning = pytest.importorskip("lightning")
+    example = runpy.run_path(ROOT / "examples/lightning_training.py")
+    data = synthetic_fraud_graph(3000, degree=12)
+    model = example["FraudModel"](data)
+    lightning.Trainer(accelerator="cpu", max_epochs=3, barebones=True).fit(model)
+    assert_finds_frauds(model.net.inference(data.x, data.edge_index), data)
 
 
 def test_selection_helps_on_accounts_and_devices(device):
@@ -76,6 +97,24 @@ def test_docstring(name):
     assert failed == 0 < attempted
 
 
-@pytest.mark.parametrize("page", ["../README", "guide", "batches", "hetero"])
-def test_the_code_in_the_docs_runs(page):
-    assert run_page(page)["loss"].isfinite()
+@pytest.mark.parametrize("page", ["../README", "guide", "batches"])
+def test_the_code_in_the_docs_runs_and_its_training_loop_learns(page):
+    text, names, loops = (ROOT / f"docs/{page}.md").read_text(), {}, 0
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+        if "reweighter(" in block and "optimizer.step()" in block:
+            model, data, loops = names["model"], names["data"], loops + 1
+            with torch.no_grad():
+                assert_finds_frauds(model(data.x, data.edge_index), data)
+    assert loops > 0
+
+
+def test_the_loss_on_the_hetero_page_trains_its_model():
+    page = SimpleNamespace(**run_page("hetero"))
+    optimizer = torch.optim.Adam(page.model.parameters(), lr=0.01)
+    for _ in range(15):
+        optimizer.zero_grad()
+        logits = page.model(page.x, page.edges)["account"]
+        page.reweighter(logits, page.y, page.mask, page.meta).backward()
+        optimizer.step()
+    assert_finds_frauds(logits, page.accounts)

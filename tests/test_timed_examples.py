@@ -1,5 +1,6 @@
 """The examples that score a node at its own time."""
 
+import argparse
 import runpy
 import sys
 
@@ -60,3 +61,15 @@ def test_the_tgat_like_model_sees_no_later_edge():
     [batch] = example["timed_loader"](data, data.train_mask)
     assert batch.num_edges > batch.batch_size
     assert (batch.edge_time <= batch.seed_time[batch.batch[batch.edge_index[1]]]).all()
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("SAGE", 30), ("TGAT-like", 50)])
+def test_the_dgraph_models_learn(name, epochs):
+    example = runpy.run_path(ROOT / "examples/dgraph.py")
+    data = example["prepare"](synthetic_dgraph(20_000), name, None)
+    # Among so few frauds, the graph's own weak signal would be lost in the noise.
+    data.x[:, 0] += 4 * (data.y == 1)
+    options = argparse.Namespace(hidden=16, rho=None, epochs=epochs)
+    *_, test_auc, test_ap = example["train"](data, name, True, 0, options)
+    assert test_auc > 0.9
+    assert test_ap > 0.15  # A random ranking has 0.013.

@@ -39,9 +39,8 @@ def compile_all(sources, flags, folder):
         return dict(pool.map(compile_one, sources))
 
 
-def run_tests(objects, folder, selection, *more):
+def run_tests(objects, library, selection, *more):
     """Runs the operators' own tests, with these kernels in place of the CPU's."""
-    library = folder / "emulated.so"
     link = f"-L{TORCH / 'lib'}", "-ltorch_cpu"
     gxx("-shared", *SANITIZE, *objects.values(), "-o", library, *link)
     preload = [gxx(f"-print-file-name={n}") for n in ("libasan.so", "libstdc++.so")]
@@ -59,7 +58,9 @@ def test_the_avx512_kernels_with_the_fuzzer(tmp_path):
     sources = [ROOT / "csrc/ops.cpp", *(ROOT / "csrc/cpu").glob("*.cpp")]
     objects = compile_all(sources, AVX512, tmp_path)
     selection = "not opcheck and not compile and not hub"
-    result = run_tests(objects, tmp_path, selection, "fuzz", "sample", "rows")
+    result = run_tests(
+        objects, tmp_path / "cpu.so", selection, "fuzz", "sample", "rows"
+    )
     assert result.returncode == 0, result.stdout
 
 
@@ -72,7 +73,7 @@ def cuda_objects(tmp_path_factory):
 def test_the_cuda_kernels(cuda_objects, tmp_path):
     selection = "tier or by_hand or exact or no_edges or broken or never_read or stored"
     widths = " or ".join(f"any_width[cpu-{w}]" for w in ("5-3", "1-140", "2-1"))
-    result = run_tests(cuda_objects, tmp_path, f"{selection} or {widths}")
+    result = run_tests(cuda_objects, tmp_path / "cuda.so", f"{selection} or {widths}")
     assert result.returncode == 0, result.stdout
 
 
@@ -90,6 +91,6 @@ def test_a_planted_fault_is_caught(cuda_objects, tmp_path, right, wrong, symptom
     assert source.count(right) == 1
     (tmp_path / "select.cu").write_text(source.replace(right, wrong))
     planted = cuda_objects | compile_all([tmp_path / "select.cu"], CUDA, tmp_path)
-    result = run_tests(planted, tmp_path, "tier and test_select")
+    result = run_tests(planted, tmp_path / "cuda.so", "tier and test_select")
     assert result.returncode != 0
     assert symptom in result.stdout, result.stdout

@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch_geometric.nn import GCNConv, GraphSAGE, SAGEConv
 
-from torch_bls import BLSConv, BLSNet, pseudo_loss, wrap_convs
+from torch_bls import BLSConv, BLSNet, MetaReweighter, pseudo_loss, wrap_convs
 from torch_bls.nn import PseudoClassifier
 
 N = 20
@@ -55,6 +55,38 @@ def test_it_sums_the_layers_and_trains_only_their_classifiers(device, task):
     loss.backward()
     for name, parameter in model.named_parameters():
         assert (parameter.grad is not None) == ("classifier" in name)
+
+
+def by_hand(layer, x, y):
+    """Each node's loss, from the classifier's parameters alone."""
+    weight, bias = layer.classifier.weight[0, : x.size(1)], layer.classifier.bias[0]
+    prob = (x @ weight + bias).sigmoid()
+    return -torch.where(y == 1, prob, 1 - prob).log()
+
+
+@pytest.mark.parametrize("rule", ["suspicion", "paper"])
+def test_the_reweighter_weighs_every_term_of_eq_7_alike(device, task, rule):
+    x, edge_index, y, mask = task
+    model = activate(wrap_convs(GraphSAGE(4, 8, 2, 2).to(device)))
+    reweighter, h = MetaReweighter(model, rule=rule), model.convs[0](x, edge_index)
+    logits = model(x, edge_index)
+    loss = reweighter(logits, y, mask, ~mask, weight=x[:, 0].exp())
+    each = F.cross_entropy(logits, y, reduction="none")
+    each += by_hand(model.convs[0], x, y) + by_hand(model.convs[1], h.relu(), y)
+    assert len(reweighter.weights.unique()) > 2
+    assert_close(loss, reweighter.weights @ each[mask])
+
+
+def test_a_trimmed_pass_gives_the_loss_of_the_seeds_each_time(device):
+    edges = torch.tensor([[2, 3, 3, 4, 5, 6], [0, 0, 1, 2, 2, 3]], device=device)
+    x, y = torch.randn(7, 4, device=device), torch.arange(7, device=device) % 2
+    model = activate(wrap_convs(GraphSAGE(4, 4, 2)).to(device))
+    with torch.no_grad():
+        h = model.convs[0](x, edges).relu()
+    each = by_hand(model.convs[0], x, y) + by_hand(model.convs[1], h, y)
+    model(x, edges, None, None, None, None, [2, 2, 3], [3, 3])
+    for _ in range(2):
+        assert_close(pseudo_loss(model, y, y >= 0, batch_size=2), each[:2].mean())
 
 
 def test_weights_and_many_classes(device, task):

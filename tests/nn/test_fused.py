@@ -6,7 +6,19 @@ from unittest import mock
 
 import pytest
 import torch
-from fused_convs import BACK, FUSED, F, N, appnp, every_conv, gin, make_layer, random
+from fused_convs import (
+    BACK,
+    FUSED,
+    F,
+    N,
+    against_float64,
+    appnp,
+    assert_close_in_low_precision,
+    every_conv,
+    gin,
+    make_layer,
+    random,
+)
 from helpers import assert_equals_bare, make_edges, output_and_gradients
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
@@ -245,6 +257,7 @@ def test_what_fusing_would_miss_takes_the_general_path(device, general_path, con
 def test_low_precision(device, conv, mode):
     dtype = torch.float32 if mode == "autocast" else torch.bfloat16
     layer = make_layer(conv, device, dtype=dtype)
+    layer.conv.negative_slope = 0.9  # Rounding flips scores across a sharp kink.
     x, edge_index = (
         random(N, F, device=device, dtype=dtype),
         make_edges(N, device=device),
@@ -252,9 +265,9 @@ def test_low_precision(device, conv, mode):
     mask = layer.select(x, edge_index)
     with torch.autocast(device.type, torch.bfloat16, enabled=mode == "autocast"):
         assert torch.equal(layer.select(x, edge_index), mask)
-        out, wanted = layer(x, edge_index), layer.conv(x, edge_index[:, mask])
-    assert_close(out, wanted, rtol=0.05, atol=0.1)
-    assert torch.autograd.grad(out.sum(), x)[0].isfinite().all()
+        actual, exact = against_float64(layer, x, edge_index)
+        assert_close(actual[0], layer.conv(x, edge_index[:, mask]), rtol=0.05, atol=0.1)
+    assert_close_in_low_precision(actual, exact)
 
 
 @pytest.mark.parametrize("conv", [GATConv, GATv2Conv, TransformerConv])

@@ -1,10 +1,16 @@
 """Fused convs on graphs that take the paths for many rows or many edges."""
 
-import copy
-
 import pytest
 import torch
-from fused_convs import appnp, every_conv, make_layer, random
+from fused_convs import (
+    against_float64,
+    appnp,
+    assert_close_in_low_precision,
+    assert_close_overall,
+    every_conv,
+    make_layer,
+    random,
+)
 from helpers import activate, assert_equals_bare, make_edges, output_and_gradients
 from torch.nn.utils.parametrizations import weight_norm
 from torch.testing import assert_close
@@ -34,27 +40,6 @@ CONVS = {
     "gatv2": lambda a, b: GATv2Conv(a, b),
 }
 each_conv = pytest.mark.parametrize("name", CONVS)
-
-
-def assert_close_overall(actual, wanted, tolerance):
-    """Sums over many rows are compared by their scale, not number by number."""
-    for a, b in zip([actual[0], *actual[1]], [wanted[0], *wanted[1]], strict=True):
-        assert (a.double() - b).norm() <= tolerance * (b.norm() + 1)
-
-
-def against_float64(layer, x, edge_index):
-    bare, exact = copy.deepcopy(layer.conv).double(), x.detach().double()
-    kept = edge_index[:, layer.select(x, edge_index)]
-    leaves = [exact.requires_grad_(x.requires_grad), *bare.parameters()]
-    signal = torch.randn_like(bare(exact, kept))
-    results = []
-    for out, inputs in (
-        (layer(x, edge_index), [x, *layer.conv.parameters()]),
-        (bare(exact, kept), leaves),
-    ):
-        inputs = [leaf for leaf in inputs if leaf.requires_grad]
-        results.append((out, torch.autograd.grad(out, inputs, signal.to(out.dtype))))
-    return results
 
 
 @every_conv
@@ -87,24 +72,20 @@ def test_many_rows_in_low_precision(device, name, mode):
     with torch.autocast(device.type, torch.bfloat16, enabled=mode == "autocast"):
         actual, wanted = against_float64(layer, x, edge_index)
         assert actual[0].dtype == layer.conv(x, edge_index).dtype
-    # Some gradients nearly cancel, and are accurate only beside the others.
-    joined = [
-        (out, [grads[0], torch.cat([grad.flatten() for grad in grads[1:]])])
-        for out, grads in (actual, wanted)
-    ]
-    assert_close_overall(*joined, 0.02)
+    assert_close_in_low_precision(actual, wanted)
 
 
 @each_conv
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_of_features_that_are_halves_already(device, name, dtype):
     layer = BLSConv(CONVS[name](6, 6), 1).to(device)
+    layer.conv.negative_slope = 0.9
     x = torch.randn(30, 6, device=device, dtype=dtype, requires_grad=True)
     edge_index = make_edges(30, device=device)
     with torch.autocast(device.type, dtype):
-        out = layer(x, edge_index)
-        assert_close(out, layer.conv(x, edge_index), rtol=0.05, atol=0.05)
-    assert torch.autograd.grad(out.sum(), x)[0].isfinite().all()
+        actual, exact = against_float64(layer, x, edge_index)
+        assert_close(actual[0], layer.conv(x, edge_index), rtol=0.05, atol=0.05)
+    assert_close_in_low_precision(actual, exact)
 
 
 @each_conv

@@ -1,6 +1,6 @@
 """The kernels and their gradients against plain torch and its autograd."""
 
-import contextlib
+import os
 
 import pytest
 import torch
@@ -8,11 +8,14 @@ from helpers import make_edges, threads
 from kernel_cases import assert_equals_plain, make_cases, make_neighbors, results_of
 from torch.testing import assert_close
 
-from torch_bls.ops import kernels, reference
+from torch_bls.ops import kernels, plain, reference
 from torch_bls.ops.aggregate import aggregate, spread, sums_in_blocks
 from torch_bls.ops.attention import SCALAR, attend
 from torch_bls.ops.graph import Neighbors, graph_of
 from torch_bls.ops.select import select
+
+# tests/csrc runs the CUDA kernels' source on CPU tensors.
+EMULATES_CUDA = os.environ.get("TORCH_BLS_TEST_LIBRARY", "").endswith("cuda.so")
 
 
 @pytest.mark.parametrize(
@@ -139,20 +142,65 @@ def test_softmax_is_accurate_over_its_range(device, offset):
     assert_close(alpha.double().t(), z.double().softmax(dim=0), rtol=2e-6, atol=0)
 
 
-@pytest.mark.parametrize("array", range(3))
-@pytest.mark.parametrize("value", [-1, -(2**31), 10**6])
-def test_broken_indices_touch_no_memory(device, array, value):
-    """The CPU raises and the GPU skips them; the sanitizers watch both."""
-    neighbors = make_neighbors(device, [6, 3, 40], 9)
+POINTERS, COLUMNS, SLOTS = range(3)
+each_array = pytest.mark.parametrize("array", [POINTERS, COLUMNS, SLOTS])
+each_wrong_index = pytest.mark.parametrize("value", [-1, -(2**31), 10**6])
+
+
+def break_index(neighbors, array, position, value):
     for csr in (neighbors.graph.by_source, neighbors.graph.by_target):
-        csr[array][1] = value
-    for ours, _, inputs in make_cases(neighbors, torch.float32, 2, 4).values():
-        with contextlib.suppress(RuntimeError):
-            assert ours(*inputs).isfinite().all()
-            results_of(ours, inputs)
-    with contextlib.suppress(RuntimeError):
-        found = select(neighbors.graph, neighbors.selection[:2], torch.tensor(0.5))
-        assert found.selection.degree.isfinite().all()
+        csr[array][position] = value
+
+
+def select_again(neighbors):
+    return select(neighbors.graph, neighbors.selection[:2], torch.tensor(0.6))
+
+
+@pytest.mark.skipif(EMULATES_CUDA, reason="the CUDA kernels cannot raise")
+@each_array
+@each_wrong_index
+def test_a_broken_index_raises_on_the_cpu_if_it_is_read(array, value):
+    neighbors = make_neighbors("cpu", [6, 3, 40], 9)
+    cases = make_cases(neighbors, torch.float32, 2, 4)
+    intact = {name: results_of(ours, x) for name, (ours, _, x) in cases.items()}
+    break_index(neighbors, array, 1, value)
+    message = "pointers must ascend" if array == POINTERS else "out of range"
+    for name, (ours, _, inputs) in cases.items():
+        if array == SLOTS and name not in ("weighted", "scalar"):  # no data by edge
+            assert_close(results_of(ours, inputs), intact[name], rtol=0, atol=0)
+        else:
+            with pytest.raises(RuntimeError, match=message):
+                ours(*inputs)
+    if array == SLOTS:
+        found = select_again(neighbors).selection
+        assert_close(found, neighbors.selection, equal_nan=True)
+    else:
+        with pytest.raises(RuntimeError, match=message):
+            select_again(neighbors)
+
+
+@each_array
+@each_wrong_index
+def test_a_broken_index_is_skipped_on_a_gpu(device, array, value):
+    if device.type != "cuda" and not EMULATES_CUDA:
+        pytest.skip("the CPU kernels raise")
+    neighbors = make_neighbors(device, [6, 3, 40], 9)
+    cases = make_cases(neighbors, torch.float32, 2, 4)
+    intact = {name: theirs(*x) for name, (_, theirs, x) in cases.items()}
+    slots, is_kept = neighbors.graph.by_target[SLOTS].long(), plain.mask(neighbors)
+    position = 1 if array == POINTERS else int(is_kept[slots].nonzero()[0])
+    # The pointer between the first two rows takes all nine entries of both with it.
+    is_kept[slots[:9] if array == POINTERS else slots[position]] = False
+    x, ones = torch.randn(9, 3, device=device), torch.ones_like(is_kept).float()
+    rest = aggregate(neighbors, x, is_kept.float())
+
+    break_index(neighbors, array, position, value)
+    assert_close(aggregate(neighbors, x, ones), rest)
+    for name, (ours, _, inputs) in cases.items():
+        out, *_ = results_of(ours, inputs)  # The sanitizers watch the backward pass.
+        assert_close(out[2], intact[name][2], rtol=1e-4, atol=1e-4)
+    found = select_again(neighbors).selection
+    assert torch.equal(found.degree[:, 2], neighbors.selection.degree[:, 2])
 
 
 @pytest.mark.parametrize("count", [0, 100, 100_000])
