@@ -1,4 +1,9 @@
-"""Bi-Level Selection for fraud detection on graphs."""
+"""Bi-Level Selection for fraud detection on graphs, as a PyTorch Geometric plugin.
+
+:func:`wrap_convs` makes each conv of a model aggregate only the neighbours that
+resemble a node, and :class:`MetaReweighter` gives a training loss in which doubtful
+labels count less. ``BLSDetector`` goes from tables to alerts without a model of yours.
+"""
 
 from typing import TYPE_CHECKING, Any
 

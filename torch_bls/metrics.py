@@ -1,7 +1,7 @@
 """Metrics for rare classes.
 
-Each takes ``[N]`` labels and scores, in which higher means fraud, and skips the
-nodes whose label is negative.
+Each function skips the nodes whose label is negative, and counts every positive label
+as fraud. It raises a ``ValueError`` unless both classes remain, with finite scores.
 """
 
 import numpy as np
@@ -37,7 +37,7 @@ def _known(y: Tensor, score: Tensor) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _confusion(y: Tensor, score: Tensor, threshold: float) -> np.ndarray:
-    """The number of nodes by label, in rows, and by alert."""
+    """The ``[2, 2]`` confusion matrix, with a row for each true class."""
     is_fraud, scores = _known(y, score)
     return np.bincount(2 * is_fraud + (scores >= threshold), minlength=4).reshape(2, 2)
 
@@ -46,33 +46,115 @@ def _confusion(y: Tensor, score: Tensor, threshold: float) -> np.ndarray:
 
 
 def auc(y: Tensor, score: Tensor) -> float:
-    """The area under the ROC curve."""
+    """The area under the ROC curve (AUC).
+
+    Args:
+        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        score: ``[N]`` or ``[N, 1]`` scores, in which higher means fraud.
+
+    Returns:
+        The chance that a fraud outscores a benign node. Random scores give 0.5.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.metrics import auc
+        >>> y = torch.tensor([1, 0, 1, 0, 0])
+        >>> score = torch.tensor([0.9, 0.8, 0.6, 0.3, 0.1])
+        >>> round(auc(y, score), 3)
+        0.833
+    """
     from sklearn.metrics import roc_auc_score
 
     return float(roc_auc_score(*_known(y, score)))
 
 
 def average_precision(y: Tensor, score: Tensor) -> float:
-    """The area under the precision-recall curve (AP)."""
+    """The area under the precision-recall curve (AP).
+
+    Args:
+        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        score: ``[N]`` or ``[N, 1]`` scores, in which higher means fraud.
+
+    Returns:
+        A number between 0 and 1. Random scores give about the share of frauds.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.metrics import average_precision
+        >>> y = torch.tensor([1, 0, 1, 0, 0])
+        >>> score = torch.tensor([0.9, 0.8, 0.6, 0.3, 0.1])
+        >>> round(average_precision(y, score), 3)
+        0.833
+    """
     from sklearn.metrics import average_precision_score
 
     return float(average_precision_score(*_known(y, score)))
 
 
 def g_mean(y: Tensor, score: Tensor, threshold: float = 0.5) -> float:
-    """The geometric mean of both classes' recalls, alerting from ``threshold`` up."""
+    """The geometric mean of the recalls of both classes (G-Mean).
+
+    Args:
+        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        score: ``[N]`` or ``[N, 1]`` scores, in which higher means fraud.
+        threshold: A node with at least this score is predicted to be a fraud.
+
+    Returns:
+        A number between 0 and 1. It is 0 if all nodes get the same prediction.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.metrics import g_mean
+        >>> y = torch.tensor([1, 0, 1, 0, 0])
+        >>> score = torch.tensor([0.9, 0.8, 0.6, 0.3, 0.1])
+        >>> round(g_mean(y, score, threshold=0.5), 3)
+        0.816
+    """
     counts = _confusion(y, score, threshold)
     return float((counts.diagonal() / counts.sum(axis=1)).prod() ** 0.5)
 
 
 def f1_macro(y: Tensor, score: Tensor, threshold: float = 0.5) -> float:
-    """The mean of the two classes' F1 scores, alerting from ``threshold`` up."""
+    """The mean of the F1 scores of both classes.
+
+    Args:
+        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        score: ``[N]`` or ``[N, 1]`` scores, in which higher means fraud.
+        threshold: A node with at least this score is predicted to be a fraud.
+
+    Returns:
+        A number between 0 and 1.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.metrics import f1_macro
+        >>> y = torch.tensor([1, 0, 1, 0, 0])
+        >>> score = torch.tensor([0.9, 0.8, 0.6, 0.3, 0.1])
+        >>> round(f1_macro(y, score, threshold=0.5), 3)
+        0.8
+    """
     counts = _confusion(y, score, threshold)
     return float((counts.diagonal() / (counts.sum(axis=0) + counts.sum(axis=1))).sum())
 
 
 def best_threshold(y: Tensor, score: Tensor) -> float:
-    """The threshold with the highest G-Mean. Choose it on validation nodes."""
+    """The threshold with the highest :func:`g_mean`. Choose it on validation nodes.
+
+    Args:
+        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        score: ``[N]`` or ``[N, 1]`` scores, in which higher means fraud.
+
+    Returns:
+        One of the scores. Raise an alert for each node that scores at least as high.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.metrics import best_threshold
+        >>> y = torch.tensor([1, 0, 1, 0, 0])
+        >>> score = torch.tensor([0.9, 0.8, 0.6, 0.3, 0.1])
+        >>> round(best_threshold(y, score), 3)
+        0.6
+    """
     from sklearn.metrics import roc_curve
 
     fpr, tpr, thresholds = roc_curve(*_known(y, score), drop_intermediate=False)
@@ -80,10 +162,26 @@ def best_threshold(y: Tensor, score: Tensor) -> float:
 
 
 def recall_at_k(y: Tensor, score: Tensor, k: int | None = None) -> float:
-    """The share of the frauds among the ``k`` highest scores.
+    """The share of all frauds that are among the ``k`` highest scores.
 
-    ``k`` is by default the number of frauds. Scores tied at the cut share the
-    remaining places, so the order of the nodes does not matter.
+    Scores that tie at the cut share the remaining places, so the order of the nodes
+    does not matter.
+
+    Args:
+        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        score: ``[N]`` or ``[N, 1]`` scores, in which higher means fraud.
+        k: How many nodes you can review. By default it is the number of frauds.
+
+    Returns:
+        A number between 0 and 1.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.metrics import recall_at_k
+        >>> y = torch.tensor([1, 0, 1, 0, 0])
+        >>> score = torch.tensor([0.9, 0.8, 0.6, 0.3, 0.1])
+        >>> recall_at_k(y, score, k=2)
+        0.5
     """
     is_fraud, scores = _known(y, score)
     k = min(int(is_fraud.sum()) if k is None else k, len(scores))

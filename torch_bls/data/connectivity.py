@@ -1,4 +1,4 @@
-"""What holds a graph together, and which of its links join equal labels."""
+"""The connected components and the homophily of a graph."""
 
 import numpy as np
 import torch
@@ -28,14 +28,14 @@ def connectivity(
         found["single nodes without background"] = int((sizes == 1).sum())
 
     classes = torch.stack([y == 0, y == 1], dim=1).cpu().numpy().astype(np.float64)
-    heard = adjacency @ classes  # each node's neighbours of either class
+    neighbors = adjacency @ classes  # each node's number of neighbours of each class
 
     def through(middle: np.ndarray) -> float:
         # Counts the paths of two edges without listing them, less those that return.
-        counts = heard[middle]
+        counts = neighbors[middle]
         return _homophily(counts.T @ counts - np.diag(counts.sum(axis=0)), classes)
 
-    found["homophily, direct"] = _homophily(classes.T @ heard, classes)
+    found["homophily, direct"] = _homophily(classes.T @ neighbors, classes)
     found["homophily through targets"] = through(is_target)
     if background is not None:
         found["homophily through background"] = through(~is_target)

@@ -10,20 +10,33 @@ from .files import TensorDataset
 
 
 class DGraph(TensorDataset, DGraphFin):
-    """3,700,550 users of a lending platform, and whom they gave as emergency contacts.
+    """DGraph-Fin: 3,700,550 users of a lending platform, and their emergency contacts.
 
-    From Huang et al. (2022). An edge runs from a user to the contact, and has an
-    ``edge_type`` and an ``edge_time``. In ``x``, -1 is a missing value. ``y`` is 0,
-    1 or -1, and ``background_mask`` marks the users who never borrowed, whom PyG's
-    ``DGraphFin`` gives the labels 2 and 3. The three masks are the file's own split.
+    The data set is from Huang et al. (2022), and holds one graph:
+
+    - ``x`` is ``[N, 17]``, with -1 for a missing value.
+    - ``edge_index`` is ``[2, E]`` and runs from a user to the contact. Each edge has
+      an ``edge_type`` and an ``edge_time``.
+    - ``y`` is ``[N]``: 0 benign, 1 fraud, -1 unknown.
+    - ``background_mask`` marks the users who never borrowed and are never classified.
+      PyG's ``DGraphFin`` gives them the labels 2 and 3.
+    - ``train_mask``, ``val_mask`` and ``test_mask`` are the file's own split.
 
     Args:
         root: The folder to keep it in. Download ``DGraphFin.zip`` from
             https://dgraph.xinye.com, which needs an account, and put it or its
             ``dgraphfin.npz`` in ``raw/``. If that file changes, it is read again.
-        transform: Applied on each access.
-        pre_transform: Applied once, before saving. It may add only tensors.
-        force_reload: Reads the raw file again.
+        transform: A function of the graph that is applied on each access.
+        pre_transform: A function of the graph that is applied once, before it is
+            saved. It may add only tensors.
+        force_reload: Whether to read the raw file again.
+
+    Example:
+        >>> from torch_bls.data import DGraph, write_synthetic_dgraph
+        >>> write_synthetic_dgraph("data/synthetic/raw/DGraphFin.zip", num_nodes=1000)
+        >>> dataset = DGraph("data/synthetic")
+        >>> dataset[0].x.shape, dataset.is_synthetic
+        (torch.Size([1000, 17]), True)
     """
 
     @property
@@ -40,7 +53,7 @@ class DGraph(TensorDataset, DGraphFin):
 
     @property
     def processed_file_names(self) -> str:
-        # Or a synthetic graph would live on once the real file has taken its place.
+        # With a fixed name, a synthetic graph would outlast its raw file.
         return f"dgraph_{dgraph_file.checksum(Path(self.raw_paths[0])):08x}.pt"
 
     def download(self) -> None:

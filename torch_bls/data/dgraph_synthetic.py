@@ -15,9 +15,9 @@ from torch_geometric.data import Data
 from . import dgraph_file
 from .split import stratified_split
 
-# From sections 3 and 4 of Huang et al. (2022). Triples are normal, fraud, background.
+# From sections 3 and 4 of Huang et al. (2022). Triples are benign, fraud, background.
 _NUM_NODES, _NUM_EDGES = 3_700_550, 4_300_999
-_NUM_NORMAL, _NUM_FRAUDS = 1_210_092, 15_509
+_NUM_BENIGN, _NUM_FRAUDS = 1_210_092, 15_509
 _NUM_FEATURES, _MOST_MISSING, _LAST_DAY = 17, 14, 821
 _OUT_DEGREE = 1.73, 0.75  # The background has the remaining edges.
 
@@ -36,12 +36,27 @@ _CHUNK = 1 << 16  # rows of features at a time, which keeps temporaries small
 def synthetic_dgraph_arrays(
     num_nodes: int = _NUM_NODES, seed: int = 0
 ) -> dict[str, np.ndarray]:
-    """The arrays that :func:`write_synthetic_dgraph` writes, by their names."""
+    """The NumPy arrays that :func:`write_synthetic_dgraph` writes.
+
+    Args:
+        num_nodes: The number of nodes, at least 10. The default is the real graph's.
+        seed: The random seed of the graph and of its 70/15/15 split.
+
+    Returns:
+        The arrays by their names in DGraph-Fin's file: ``x`` ``[N, 17]``, ``y``
+        ``[N]``, ``edge_index`` ``[E, 2]``, ``edge_type`` and ``edge_timestamp``
+        ``[E]``, and the node ids ``train_mask``, ``valid_mask`` and ``test_mask``.
+
+    Example:
+        >>> from torch_bls.data import synthetic_dgraph_arrays
+        >>> synthetic_dgraph_arrays(1000)["edge_index"].shape
+        (1162, 2)
+    """
     if num_nodes < 10:
         raise ValueError(f"'num_nodes' must be at least 10 (got {num_nodes})")
     rng = np.random.default_rng(seed)
     scale = num_nodes / _NUM_NODES
-    targets = [round(_NUM_NORMAL * scale), max(1, round(_NUM_FRAUDS * scale))]
+    targets = [round(_NUM_BENIGN * scale), max(1, round(_NUM_FRAUDS * scale))]
     sizes = np.array([*targets, num_nodes - sum(targets)])
     ids = rng.permutation(num_nodes)
 
@@ -58,8 +73,8 @@ def synthetic_dgraph_arrays(
         "edge_type": rng.integers(1, 12, len(edges)),
         "edge_timestamp": _draw_days(y, edges[:, 0], rng),
         "x": _draw_features(y == 1, num_missing, rng),
-        "y": y
-        + ((y == 2) & (rng.random(num_nodes) < 1 / 3)),  # two kinds of background
+        # The real file has two kinds of background nodes, labelled 2 and 3.
+        "y": y + ((y == 2) & (rng.random(num_nodes) < 1 / 3)),
     }
     for key, mask in zip(dgraph_file.MASKS, masks, strict=True):
         arrays[key] = np.flatnonzero(mask.numpy())
@@ -67,7 +82,21 @@ def synthetic_dgraph_arrays(
 
 
 def synthetic_dgraph(num_nodes: int = _NUM_NODES, seed: int = 0) -> Data:
-    """What :class:`DGraph` would read from :func:`write_synthetic_dgraph`'s file."""
+    """The synthetic graph of :func:`write_synthetic_dgraph`, without a file.
+
+    Args:
+        num_nodes: The number of nodes, at least 10. The default is the real graph's.
+        seed: The random seed of the graph and of its 70/15/15 split.
+
+    Returns:
+        A graph with the attributes of :class:`DGraph`.
+
+    Example:
+        >>> from torch_bls.data import synthetic_dgraph
+        >>> data = synthetic_dgraph(1000)
+        >>> data.x.shape, data.edge_index.shape
+        (torch.Size([1000, 17]), torch.Size([2, 1162]))
+    """
     return dgraph_file.to_data(synthetic_dgraph_arrays(num_nodes, seed))
 
 
@@ -76,16 +105,25 @@ def write_synthetic_dgraph(
 ) -> None:
     """Writes a synthetic graph in the format of DGraph-Fin.
 
-    It follows the paper's class sizes, degrees, missing values, neighbour
+    The graph follows the DGraph paper's class sizes, degrees, missing values, neighbour
     similarity and background shares, and its frauds add contacts in quicker
-    succession. All else is invented, so it measures time and memory, and says
+    succession. Everything else is invented. Use it to measure time and memory: it says
     nothing about accuracy on the real graph.
 
     Args:
         path: A ``.zip`` or ``.npz`` file. ``DGraph(root)`` reads
-            ``root/raw/DGraphFin.zip``. Only a synthetic file is ever replaced.
-        num_nodes: The size; by default that of the real graph.
-        seed: Fixes the graph and its 70/15/15 split.
+            ``root/raw/DGraphFin.zip``.
+        num_nodes: The number of nodes, at least 10. The default is the real graph's.
+        seed: The random seed of the graph and of its 70/15/15 split.
+
+    Raises:
+        FileExistsError: If ``path`` exists and is not a synthetic file.
+
+    Example:
+        >>> from torch_bls.data import DGraph, write_synthetic_dgraph
+        >>> write_synthetic_dgraph("data/synthetic/raw/DGraphFin.zip", num_nodes=1000)
+        >>> DGraph("data/synthetic")[0].num_nodes
+        1000
     """
     path = Path(path).expanduser()
     if path.suffix not in (".zip", ".npz"):

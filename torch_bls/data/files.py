@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and that run no code when loaded."""
+"""Atomic writes, and data sets that load without unpickling."""
 
 import contextlib
 import os
@@ -57,9 +57,9 @@ class TensorDataset(InMemoryDataset):
             torch.save(data.to_dict(), part)
 
     def _process(self) -> None:
-        # PyG is about to unpickle its two notes, so see first that they are harmless.
+        # PyG is about to unpickle these two files, so check first that they are safe.
         for name in ("pre_transform.pt", "pre_filter.pt"):
-            note = Path(self.processed_dir, name)
-            if note.exists() and not self.force_reload:
-                _load_tensors(note)
+            path = Path(self.processed_dir, name)
+            if path.exists() and not self.force_reload:
+                _load_tensors(path)
         super()._process()

@@ -12,14 +12,21 @@ def format_number(value: float | None) -> str:
 
 @dataclass(repr=False)
 class Observations:
-    """What :func:`observe` found. It prints as a Markdown table.
+    """The statistics that :func:`observe` returns. They print as a Markdown table.
 
     Attributes:
-        table: ``table[measure][group]``, where a group is ``"benign"``,
-            ``"fraud"``, ``"background"`` or ``"all"``. NaN means that no node of
-            the group has the measure.
+        table: The mean of each measure, as ``table[measure][group]``. A group is
+            ``"benign"``, ``"fraud"``, ``"background"`` or ``"all"``. NaN means that
+            no node of the group has the measure.
         missing: For each group, the share of its nodes by number of missing values.
-        intervals: For each group, the mean out-edge interval by out-degree, 2 to 10.
+        intervals: For each group, the mean time between a node's out-edges, by
+            out-degree from 2 to 10.
+
+    Example:
+        >>> from torch_bls.data import observe, synthetic_dgraph
+        >>> found = observe(synthetic_dgraph(1000))
+        >>> found.table["nodes"]
+        {'benign': 327, 'fraud': 4, 'background': 669, 'all': 1000}
     """
 
     table: dict[str, dict[str, float]] = field(default_factory=dict)

@@ -39,7 +39,7 @@ class _MatDataset(TensorDataset):
                 with urllib.request.urlopen(self.url, timeout=60) as response:
                     shutil.copyfileobj(response, archive)
                 with zipfile.ZipFile(archive) as files, atomic(path) as part:
-                    # macOS adds a hidden twin of each file.
+                    # macOS adds a hidden copy of each file.
                     [name] = [n for n in files.namelist() if Path(n).match("[!.]*.mat")]
                     part.write_bytes(files.read(name))
         except (OSError, ValueError, zipfile.BadZipFile) as error:
@@ -105,17 +105,27 @@ class _MatDataset(TensorDataset):
 class YelpChi(_MatDataset):
     """45,954 reviews of Chicago hotels and restaurants, labelled by Yelp's filter.
 
-    From Rayana and Akoglu (2015), as a graph by Dou et al. (2020). ``edge_type``
-    0 joins reviews by one user, 1 reviews of one product in one month, and 2
-    reviews of one product with one rating. Nodes and edges are shuffled with a
-    fixed seed, and ``original_id`` holds the published row of each node. The masks
-    are a stratified 40/20/40 split.
+    The data is from Rayana and Akoglu (2015), and the graph from Dou et al. (2020). It
+    has ``[N, 32]`` features ``x``, ``[N]`` labels ``y`` and a ``[2, E]``
+    ``edge_index``. The ``edge_type`` 0 joins reviews by one user, 1 reviews of one
+    product in one month, and 2 reviews of one product with one rating.
+
+    The published order of the nodes gives the label away, so nodes and edges are
+    shuffled with a fixed seed. ``original_id`` holds the published row of each node.
+    ``train_mask``, ``val_mask`` and ``test_mask`` are a stratified 40/20/40 split.
 
     Args:
         root: The folder to keep it in. ``raw/YelpChi.mat`` is downloaded if missing.
-        transform: Applied on each access.
-        pre_transform: Applied once, before saving. It may add only tensors.
-        force_reload: Reads the raw file again.
+        transform: A function of the graph that is applied on each access.
+        pre_transform: A function of the graph that is applied once, before it is
+            saved. It may add only tensors.
+        force_reload: Whether to read the raw file again.
+
+    Example:
+        >>> from torch_bls.data import YelpChi
+        >>> YelpChi.relations  # in the order of edge_type
+        ('rur', 'rtr', 'rsr')
+        >>> data = YelpChi("data/YelpChi")[0]  # downloads  # doctest: +SKIP
     """
 
     url = "https://data.dgl.ai/dataset/FraudYelp.zip"
@@ -126,10 +136,23 @@ class YelpChi(_MatDataset):
 class Amazon(_MatDataset):
     """11,944 reviewers of musical instruments, labelled by their helpful votes.
 
-    From McAuley and Leskovec (2013), as a graph by Dou et al. (2020). The
-    relations are ``upu``, ``usu`` and ``uvu``. The published file stores its first
-    3,305 nodes as benign though they have no label; here they are ``-1``. The raw
-    file is ``raw/Amazon.mat``; all else is as in :class:`YelpChi`.
+    The data is from McAuley and Leskovec (2013), and the graph from Dou et al. (2020).
+    It has 25 features and three relations, and is shuffled and split as
+    :class:`YelpChi` is. The published file stores its first 3,305 nodes as benign
+    although they have no label. Here their label is -1.
+
+    Args:
+        root: The folder to keep it in. ``raw/Amazon.mat`` is downloaded if missing.
+        transform: A function of the graph that is applied on each access.
+        pre_transform: A function of the graph that is applied once, before it is
+            saved. It may add only tensors.
+        force_reload: Whether to read the raw file again.
+
+    Example:
+        >>> from torch_bls.data import Amazon
+        >>> Amazon.relations  # in the order of edge_type
+        ('upu', 'usu', 'uvu')
+        >>> data = Amazon("data/Amazon")[0]  # downloads  # doctest: +SKIP
     """
 
     url = "https://data.dgl.ai/dataset/FraudAmazon.zip"

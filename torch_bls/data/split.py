@@ -12,13 +12,20 @@ def stratified_split(
     """Splits the labelled nodes so that each part has the same share of frauds.
 
     Args:
-        y: ``[N]`` labels. Negative ones are in no part.
+        y: ``[N]`` labels. A node with a negative label is in no part.
         train: The share of training nodes.
         val: The share of validation nodes. The rest are test nodes.
-        seed: Fixes the split, on every device.
+        seed: The random seed. It gives the same split on every device.
 
     Returns:
-        The training, validation and test masks.
+        The training, validation and test masks, each an ``[N]`` bool tensor.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.data import stratified_split
+        >>> y = torch.tensor([0] * 90 + [1] * 10)
+        >>> [y[mask].bincount().tolist() for mask in stratified_split(y)]
+        [[36, 4], [18, 2], [36, 4]]
     """
     if not (train > 0 and val >= 0 and train + val <= 1):
         raise ValueError(
@@ -37,14 +44,24 @@ def stratified_split(
 
 
 def hide_frauds(y: Tensor, index: Tensor, share: float, seed: int = 0) -> Tensor:
-    """A copy of ``y`` in which a share of the frauds among some nodes is benign.
+    """Relabels some frauds as benign, to simulate the frauds that a team has missed.
 
     Args:
         y: ``[N]`` labels.
-        index: Where labels may change, as a mask or indices: the training and
-            validation nodes, and never the test nodes.
-        share: The share of those nodes' frauds to hide.
-        seed: Fixes which ones.
+        index: The nodes whose labels may change, as a mask or indices. Pass the
+            training and validation nodes, and never the test nodes.
+        share: The share of those nodes' frauds to relabel.
+        seed: The random seed that decides which ones.
+
+    Returns:
+        A changed copy of ``y``.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.data import hide_frauds
+        >>> y = torch.tensor([0] * 90 + [1] * 10)
+        >>> hide_frauds(y, torch.arange(100), share=0.4).bincount()
+        tensor([94,  6])
     """
     if not 0 <= share <= 1:
         raise ValueError(f"'share' must lie in [0, 1] (got {share})")

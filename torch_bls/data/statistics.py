@@ -27,19 +27,31 @@ def observe(
     marker: float | None = -1.0,
     title: str | None = None,
 ) -> Observations:
-    """Measures how frauds, benign and background nodes differ, and draws it.
+    """Measures how frauds, benign nodes and background nodes differ.
 
-    Measures that need ``x``, ``edge_time`` or ``background_mask`` are left out of
-    a graph without them. Time and memory do not grow with the square of any degree.
+    The measures are those of section 4 of the DGraph paper: degrees, similarity to
+    neighbours, missing values, intervals between edges, background shares, components
+    and homophily. Those that need ``x``, ``edge_time`` or ``background_mask`` are left
+    out for a graph without them. Time and memory do not grow with the square of any
+    degree, so hubs are no problem.
 
     Args:
-        data: A directed graph with labels ``y``.
-        figure: An image file for the paper's Figures 2 and 3b-d. It needs
-            matplotlib, which the extra ``plot`` installs.
-        index: The nodes whose labels it may read, by default all. Pass the training
-            nodes if what you see will shape a model.
+        data: A directed graph with ``[N]`` labels ``y``.
+        figure: An image file in which to draw the paper's Figures 2 and 3b-d. This
+            needs matplotlib, which the extra ``plot`` installs.
+        index: The nodes whose labels may be read, as a mask or indices; by default
+            all. Pass the training nodes if what you see will shape a model.
         marker: The value that means missing, besides NaN. ``None`` for NaN alone.
         title: A title for the figure.
+
+    Returns:
+        The :class:`Observations`, which print as a table.
+
+    Example:
+        >>> from torch_bls.data import observe, synthetic_dgraph
+        >>> found = observe(synthetic_dgraph(10_000))
+        >>> round(found.table["out-degree"]["benign"], 2)
+        1.73
     """
     if figure is not None:  # Without matplotlib, fail before the work.
         from .figures import draw

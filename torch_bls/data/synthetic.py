@@ -18,23 +18,30 @@ def synthetic_fraud_graph(
 ) -> Data:
     """A random graph in which frauds are rare, camouflaged and partly mislabelled.
 
-    Features are Gaussian, with the frauds' mean two deviations from the others'.
-    Benign nodes link to anyone; frauds link to benign nodes with the probability
-    ``camouflage``, and otherwise to each other. The graph is built to have the
-    problems that BLS addresses, so results on it say nothing about real data.
+    Features are Gaussian, with the frauds' mean two standard deviations from the
+    others'. Benign nodes link to anyone. Frauds link to benign nodes with the
+    probability ``camouflage``, and otherwise to each other. The graph is built to have
+    the problems that BLS addresses, so results on it say nothing about real data.
 
     Args:
-        num_nodes: The number of nodes.
-        num_features: The number of features.
+        num_nodes: The number of nodes, ``N``.
+        num_features: The number of features, ``F``.
         degree: About the mean number of neighbours.
         fraud_rate: The share of frauds.
         camouflage: The share of a fraud's own links that go to benign nodes.
-        hidden: The share of training and validation frauds labelled benign.
-        seed: Fixes the graph and its 40/20/40 split.
+        hidden: The share of training and validation frauds that are labelled benign.
+        seed: The random seed of the graph and of its 40/20/40 split.
 
     Returns:
-        ``x``, ``edge_index``, the labels ``y`` as a fraud team would have them,
-        the true labels ``y_true``, and ``train_mask``, ``val_mask``, ``test_mask``.
+        An undirected graph with ``x`` ``[N, F]`` and ``edge_index`` ``[2, E]``. ``y``
+        holds the ``[N]`` labels as a fraud team would have them, and ``y_true`` the
+        true ones. The split is in ``train_mask``, ``val_mask`` and ``test_mask``.
+
+    Example:
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(1000)
+        >>> data.x.shape, int(data.y_true.sum()), int(data.y.sum())
+        (torch.Size([1000, 16]), 100, 82)
     """
     num_frauds = round(fraud_rate * num_nodes)
     if not 0 < num_frauds < num_nodes:

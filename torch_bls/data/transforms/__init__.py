@@ -1,4 +1,7 @@
-"""Transforms for missing values, background nodes, direction and time."""
+"""Transforms for missing values, background nodes, direction and time.
+
+Each is called on a ``Data`` object, and returns a new one without changing its input.
+"""
 
 from .background import BackgroundRelations, FlagBackground, RemoveBackground
 from .direction import AddDegrees, AddEdgeTypeCounts, AddReverseEdges

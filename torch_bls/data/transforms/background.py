@@ -11,14 +11,26 @@ from .. import fields
 
 @dataclass(eq=False)
 class RemoveBackground(BaseTransform):
-    """Removes a random share of the nodes of ``background_mask``, with their edges.
+    """Removes a random share of the background nodes, with their edges.
 
-    The other nodes keep their order, and ``original_id`` holds their former ids,
-    unless the graph has that attribute already.
+    Background nodes are those that are never classified, as marked by the ``[N]`` bool
+    ``background_mask``. The other nodes keep their order. ``original_id`` holds their
+    former ids, unless the graph has that attribute already.
 
     Args:
-        share: The share to remove.
-        seed: Fixes which. A larger share removes the same nodes and more.
+        share: The share of the background nodes to remove.
+        seed: The random seed that decides which ones. With the same seed, a larger
+            share removes the same nodes and more.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import RemoveBackground
+        >>> data = Data(torch.zeros(3, 1), torch.tensor([[0, 1], [2, 2]]))
+        >>> data.background_mask = torch.tensor([False, True, False])
+        >>> data = RemoveBackground()(data)
+        >>> data.original_id.tolist(), data.edge_index.tolist()
+        ([0, 2], [[0], [1]])
     """
 
     share: float = 1.0
@@ -46,7 +58,18 @@ class RemoveBackground(BaseTransform):
 
 
 class FlagBackground(BaseTransform):
-    """Appends ``background_mask`` to ``x``: the paper's "GCN + Label"."""
+    """Appends ``background_mask`` to ``x``, which goes from ``F`` to ``F + 1`` columns.
+
+    This is the DGraph paper's "GCN + Label".
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import FlagBackground
+        >>> data = Data(torch.zeros(2, 1), background_mask=torch.tensor([False, True]))
+        >>> FlagBackground()(data).x.tolist()
+        [[0.0, 0.0], [0.0, 1.0]]
+    """
 
     def forward(self, data: Data) -> Data:
         return fields.append_columns(data, fields.background(data)[:, None])
@@ -54,13 +77,24 @@ class FlagBackground(BaseTransform):
 
 @dataclass(eq=False)
 class BackgroundRelations(BaseTransform):
-    """Gives each edge one of four relations, for ``RGCNConv``.
+    """Gives each edge one of four relations, by which of its ends are background.
 
-    0 is target to target, 1 target to background, 2 background to target and 3
-    background to background. Add reverse edges first, so that each gets its own.
+    A *target* is a node outside ``background_mask``. Relation 0 runs from target to
+    target, 1 from target to background, 2 from background to target, and 3 from
+    background to background. They suit an ``RGCNConv``. Add reverse edges first, so
+    that each gets its own relation.
 
     Args:
-        attr_name: Where to put the relations. What was there is replaced.
+        attr_name: The attribute for the ``[E]`` relations. What was there is replaced.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import BackgroundRelations
+        >>> data = Data(torch.zeros(2, 1), torch.tensor([[0, 1], [1, 0]]))
+        >>> data.background_mask = torch.tensor([False, True])
+        >>> BackgroundRelations()(data).edge_type
+        tensor([1, 2])
     """
 
     attr_name: str = "edge_type"

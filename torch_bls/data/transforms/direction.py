@@ -1,4 +1,4 @@
-"""Keeping what the direction and the type of an edge say."""
+"""Reverse edges, and features from the direction and the type of edges."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,23 @@ from .. import fields
 class AddReverseEdges(BaseTransform):
     """Appends the reverse of each edge, and marks it in the bool ``edge_reversed``.
 
-    A reverse edge has the attributes of its original. Unlike ``ToUndirected``, it
-    merges no edges, so types and times stay intact. Self loops are not repeated.
+    A reverse edge has the attributes of its original. Unlike PyG's ``ToUndirected``,
+    this merges no edges, so types and times stay intact. Self loops are not repeated,
+    so ``E`` edges become at most ``2 * E``.
 
     Args:
         num_types: If given, a reverse edge has the ``edge_type`` of its original
-            plus this number. In a graph without types, all are of type 0.
-        flag: Whether to append the mark to ``edge_attr`` too.
+            plus this number. In a graph without types, all edges are of type 0.
+        flag: Whether to append ``edge_reversed`` to ``edge_attr`` too.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import AddReverseEdges
+        >>> data = Data(torch.zeros(2, 1), torch.tensor([[0], [1]]))
+        >>> data = AddReverseEdges(num_types=1)(data)
+        >>> data.edge_index.tolist(), data.edge_type.tolist()
+        ([[0, 1], [1, 0]], [0, 1])
     """
 
     num_types: int | None = None
@@ -60,10 +70,20 @@ def count_edges(graph: Data, types: Tensor | int = 0, num_types: int = 1) -> Ten
 
 @dataclass(eq=False)
 class AddDegrees(BaseTransform):
-    """Appends each node's in-degree and out-degree to ``x``.
+    """Appends each node's in-degree and out-degree to ``x``, as two more columns.
+
+    Edges from :class:`AddReverseEdges` are not counted.
 
     Args:
         log: Whether to give ``log(1 + degree)``.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import AddDegrees
+        >>> data = Data(edge_index=torch.tensor([[0, 0], [1, 2]]), num_nodes=3)
+        >>> AddDegrees(log=False)(data).x.tolist()
+        [[0.0, 2.0], [1.0, 0.0], [1.0, 0.0]]
     """
 
     log: bool = True
@@ -75,11 +95,23 @@ class AddDegrees(BaseTransform):
 
 @dataclass(eq=False)
 class AddEdgeTypeCounts(BaseTransform):
-    """Appends to ``x`` each node's count of in-edges of each type, then of out-edges.
+    """Appends to ``x`` each node's number of edges of each ``edge_type``.
+
+    The ``2 * num_types`` new columns count the in-edges of each type, and then the
+    out-edges. Edges from :class:`AddReverseEdges` are not counted.
 
     Args:
         num_types: The number of values that ``edge_type`` may take; 12 in DGraph.
         log: Whether to give ``log(1 + count)``.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import AddEdgeTypeCounts
+        >>> data = Data(edge_index=torch.tensor([[0, 0], [1, 1]]), num_nodes=2)
+        >>> data.edge_type = torch.tensor([1, 1])
+        >>> AddEdgeTypeCounts(num_types=2, log=False)(data).x.tolist()
+        [[0.0, 0.0, 0.0, 2.0], [0.0, 2.0, 0.0, 0.0]]
     """
 
     num_types: int

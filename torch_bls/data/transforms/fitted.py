@@ -1,4 +1,4 @@
-"""Transforms that learn something, and only from the training nodes."""
+"""The base of the transforms that learn from the training nodes."""
 
 from abc import abstractmethod
 from typing import Generic, Self, TypeVar
@@ -16,13 +16,32 @@ State = TypeVar("State")
 class FittedTransform(BaseTransform, Generic[State]):
     """The base of :class:`.ImputeMissing` and :class:`.EncodeEdgeTime`.
 
-    Until :meth:`fit` is called, each call learns anew from the graph it gets.
+    These learn from the nodes of ``train_mask`` alone. Call :meth:`fit` once to apply
+    what they learned to other graphs. Until then, each call learns anew from the graph
+    that it gets.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import ImputeMissing
+        >>> x = torch.tensor([[2.0], [4.0], [9.0]])
+        >>> train = Data(x, train_mask=torch.tensor([True, True, False]))
+        >>> impute = ImputeMissing().fit(train)
+        >>> impute(Data(torch.tensor([[torch.nan]]))).x  # the training mean, a flag
+        tensor([[3., 1.]])
     """
 
     _state: State | None = None
 
     def fit(self, data: Data) -> Self:
-        """Learns from ``data.train_mask`` once, for every graph that follows."""
+        """Learns once, for every graph that the transform is called on afterwards.
+
+        Args:
+            data: A graph with a ``train_mask``.
+
+        Returns:
+            The transform itself.
+        """
         self._state = self._learn_from_training(data)
         return self
 

@@ -16,13 +16,20 @@ _CHUNK = 8192  # rows that stay in the cache through all the regressions
 
 @dataclass(eq=False)
 class FlagMissing(BaseTransform):
-    """Fills in missing values, and appends to ``x`` a flag for each of its columns.
+    """Fills in the missing values of ``x``, and appends a flag for each column.
 
-    ``[nan, 3]`` becomes ``[fill, 3, 1, 0]``.
+    ``x`` goes from ``[N, F]`` to ``[N, 2 * F]``. A flag is 1 where a value was missing.
 
     Args:
-        fill: -1 is the paper's trick A, and 0 its trick B.
+        fill: The value to fill in. -1 is the DGraph paper's trick A, and 0 its trick B.
         marker: The value that means missing, besides NaN. ``None`` for NaN alone.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import FlagMissing
+        >>> FlagMissing()(Data(torch.tensor([[torch.nan, 3.0]]))).x
+        tensor([[0., 3., 1., 0.]])
     """
 
     fill: float = 0.0
@@ -42,16 +49,28 @@ class _Imputer(NamedTuple):
 
 @dataclass(eq=False)
 class ImputeMissing(FittedTransform[_Imputer]):
-    """:class:`FlagMissing`, with values from scikit-learn's ``IterativeImputer``.
+    """Predicts the missing values of ``x``, and appends a flag for each column.
 
-    This is the paper's trick C. The imputer sees only training nodes, and a column
-    in which they have no value is filled with 0.
+    ``x`` goes from ``[N, F]`` to ``[N, 2 * F]``, as with :class:`FlagMissing`. The
+    values come from scikit-learn's ``IterativeImputer``, which is the DGraph paper's
+    trick C. The imputer sees only the nodes of ``train_mask``, and a column in which
+    they have no value is filled with 0. To keep it for other graphs, call
+    :meth:`~.FittedTransform.fit`.
 
     Args:
         marker: The value that means missing, besides NaN. ``None`` for NaN alone.
-        max_iter: The most rounds of regressions.
+        max_iter: The greatest number of rounds of regressions.
         max_nodes: With more training nodes, it learns from a sample of this size.
-        seed: Fixes that sample.
+        seed: The random seed of that sample.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import ImputeMissing
+        >>> x = torch.tensor([[1.0, 2.0], [2.0, 4.0], [3.0, 6.0], [4.0, torch.nan]])
+        >>> data = Data(x, train_mask=torch.ones(4, dtype=torch.bool))
+        >>> ImputeMissing()(data).x[3].round()
+        tensor([4., 8., 0., 1.])
     """
 
     marker: float | None = -1.0

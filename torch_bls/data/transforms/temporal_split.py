@@ -1,4 +1,4 @@
-"""A split in which the future reaches no node."""
+"""A split by time, in which no part sees a later one's edges or labels."""
 
 from dataclasses import dataclass
 
@@ -15,12 +15,13 @@ _MASKS = ("train_mask", "val_mask", "test_mask")
 
 @dataclass(eq=False)
 class TemporalSplit(BaseTransform):
-    """Splits the labelled nodes by time, and gives each part the graph of its day.
+    """Splits the labelled nodes by time, and gives each part the graph of its period.
 
-    Returns the training, validation and test graphs, with unchanged node ids. Each
-    ends at ``end_time``, the time of its last node: it has no edge with a later
-    ``edge_time`` and no label of a later node, however many hops a model looks.
-    Of its three masks only its own is set. Nodes of equal time stay together.
+    Calling it returns the training, validation and test graphs, with unchanged node
+    ids. Each ends at its ``end_time``, the time of its last node. It has no edge with
+    a later ``edge_time`` and no label of a later node, however many hops a model
+    looks. Of its three ``[N]`` masks, only its own has nodes. Nodes of equal time stay
+    in the same part.
 
     Split first and derive features afterwards, or they will count later edges.
 
@@ -29,6 +30,15 @@ class TemporalSplit(BaseTransform):
         val: The share of validation nodes. The rest are test nodes.
         node_time: The attribute that holds the time of each node. By default that
             is the time of its first edge, and a node without edges is in no part.
+
+    Example:
+        >>> from torch_bls.data import synthetic_dgraph
+        >>> from torch_bls.data.transforms import TemporalSplit
+        >>> train, val, test = TemporalSplit()(synthetic_dgraph(1000))
+        >>> train.num_edges < val.num_edges < test.num_edges
+        True
+        >>> bool(train.edge_time.max() <= train.end_time)
+        True
     """
 
     train: float = 0.7

@@ -24,12 +24,22 @@ def intervals(nodes: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
 class AddEdgeIntervals(BaseTransform):
     """Appends to ``x`` how quickly each node's edges follow each other.
 
-    The eight columns are, for in-edges and then for out-edges, the mean, shortest
-    and longest gap in ``edge_time`` between successive edges, and a flag for the
-    nodes that have a gap at all. With fewer than two edges, all four are 0.
+    There are eight new columns: four for the in-edges, and then four for the
+    out-edges. They hold the mean, shortest and longest gap in ``edge_time`` between
+    successive edges, and a flag for the nodes that have a gap at all. With fewer than
+    two edges, all four are 0. Edges from :class:`AddReverseEdges` are not counted.
 
     Args:
         log: Whether to give ``log(1 + gap)``.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import AddEdgeIntervals
+        >>> data = Data(edge_index=torch.tensor([[0, 0, 0], [1, 2, 3]]), num_nodes=4)
+        >>> data.edge_time = torch.tensor([10, 12, 20])
+        >>> AddEdgeIntervals(log=False)(data).x[0]
+        tensor([0., 0., 0., 0., 5., 2., 8., 1.])
     """
 
     log: bool = True
@@ -53,17 +63,28 @@ class EncodeEdgeTime(FittedTransform[float]):
 
     The age :math:`a` runs from the edge's ``edge_time`` to that of the latest edge
     into the same node, so the origin of time does not matter. Nor does its unit:
-    with :math:`A` the greatest age at a training node, column :math:`k` of
-    :math:`d` is
+    with :math:`A` the greatest age at a node of ``train_mask``, column :math:`k` of
+    the :math:`d` new ones is
 
     .. math::
         \cos\big(\pi \, r^{k / (d - 1)} \, a / A\big).
 
-    Add reverse edges first, so that each gets its own age.
+    Add reverse edges first, so that each gets its own age. To keep :math:`A` for other
+    graphs, call :meth:`~.FittedTransform.fit`.
 
     Args:
         channels: The number of columns, :math:`d`.
         resolution: :math:`r`, the ratio of the highest frequency to the lowest.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> from torch_bls.data.transforms import EncodeEdgeTime
+        >>> data = Data(edge_index=torch.tensor([[1, 2], [0, 0]]), num_nodes=3)
+        >>> data.edge_time = torch.tensor([10, 20])
+        >>> data.train_mask = torch.tensor([True, True, True])
+        >>> EncodeEdgeTime(channels=2, resolution=2)(data).edge_attr.tolist()
+        [[-1.0, 1.0], [1.0, 1.0]]
     """
 
     channels: int = 8
