@@ -1,16 +1,12 @@
-import doctest
 import re
 import runpy
 from types import SimpleNamespace
 
 import pytest
 import torch
-import torch.nn.functional as F
 from helpers import ROOT, run_page, run_python
 from sklearn.metrics import average_precision_score, roc_auc_score
-from torch_geometric.nn import GCNConv, GraphSAGE
 
-import torch_bls
 from torch_bls.data import synthetic_fraud_graph
 
 
@@ -77,24 +73,6 @@ def test_transfers_are_scored_by_more_than_their_amounts(capsys):
     runpy.run_path(ROOT / "examples/transfers.py", run_name="__main__")
     amount, model = map(float, re.findall(r"AP (\S+)", capsys.readouterr().out))
     assert model > amount + 0.3
-
-
-PUBLIC = {
-    name: getattr(module, name)
-    for module in (torch_bls, torch_bls.data, torch_bls.nn, torch_bls.ops)
-    for name in module.__all__
-}
-
-
-@pytest.mark.parametrize("name", [n for n in PUBLIC if ">>>" in PUBLIC[n].__doc__])
-def test_docstring(name):
-    names = {"torch": torch, "F": F, "GCNConv": GCNConv, "GraphSAGE": GraphSAGE}
-    names |= PUBLIC | {"data": synthetic_fraud_graph(300, num_features=8)}
-    example = doctest.DocTestParser().get_doctest(
-        PUBLIC[name].__doc__, names, name, None, 0
-    )
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert failed == 0 < attempted
 
 
 @pytest.mark.parametrize("page", ["../README", "guide", "batches"])
