@@ -44,7 +44,8 @@ std::tuple<Tensor, Tensor> labelled_rows(Tensor y, Tensor rows, int64_t limit,
     }
     ++members;
   }
-  std::ranges::copy(std::initializer_list{known, members, strays, unknown}, figure);
+  const int64_t counts[] = {known, members, strays, unknown};
+  std::copy_n(counts, 4, figure);
   for (int line = 0; line < 4; ++line) {
     int64_t low = INT64_MAX, high = -1;
     for (int64_t i = line * known; i < (line + 1) * known; ++i) {

@@ -226,8 +226,13 @@ BLS_INLINE V sum_each(const Element<V>* vectors) {
     const V a = sum_each<V, Count / 2>(vectors);
     const V b = sum_each<V, Count / 2>(vectors + Count / 2 * kSize<V>);
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+#if __has_builtin(__builtin_shufflevector)
       return __builtin_shufflevector(a, b, 2 * Lane...) +
              __builtin_shufflevector(a, b, (2 * Lane + 1)...);
+#else  // GCC 11
+      const decltype(a < b) even = {2 * Lane...};
+      return __builtin_shuffle(a, b, even) + __builtin_shuffle(a, b, even + 1);
+#endif
     }(std::make_integer_sequence<int, kSize<V>>{});
   }
 }

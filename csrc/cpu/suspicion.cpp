@@ -138,7 +138,8 @@ Tensor suspicion_weights(Tensor total, Tensor mass, OptTensor offset, Tensor ids
     weight[i] = std::max(weight[i], float(floor));
     sums[labels[i]] += weight[i];
   }
-  const double present = std::ranges::count_if(sums, [](double s) { return s > 0; });
+  const double present =
+      std::count_if(sums.begin(), sums.end(), [](double s) { return s > 0; });
   for (double& sum : sums) sum = sum > 0 ? 1 / (sum * present) : 0;
   for (int64_t i = 0; i < count; ++i) weight[i] *= sums[labels[i]];
   return result;
