@@ -4,6 +4,7 @@ Schemas live in Python so that they exist without a compiler. Each operator has 
 plain-torch default, which a kernel library overrides for its device.
 """
 
+import json
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,15 +16,12 @@ from torch import Tensor
 _LIBRARY = torch.library.Library("torch_bls", "DEF")
 # conda-forge's pyg-lib comes with torch 2.7, which has no such tag.
 _TAGS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
-_REINSTALL = "install {} and reinstall torch_bls (`pip install -v` shows the build)"
-_REMEDIES = {
-    "cpu": _REINSTALL.format("GCC or Clang"),
-    "cuda": _REINSTALL.format("nvcc"),
-}
+_NO_KERNELS = "there are no kernels for this device", "use the CPU or CUDA"
+_REINSTALL = "reinstall torch_bls (`pip install -v --no-cache-dir` shows the build)"
 
-#: For each device type, the kernel library in use, or else why there is none.
+#: For each device type, the kernel library in use.
 KERNELS: dict[str, str] = {}
-_FAULTS: dict[str, str] = {}
+_FAULTS: dict[str, tuple[str, str]] = {}  # why there is none, and the remedy
 _warned: set[torch.device] = set()
 _launch_faults: dict[int, str | None] = {}  # for each GPU that was tried
 
@@ -51,7 +49,7 @@ def _try_launch(index: int) -> None:
 def _fault(device: torch.device) -> str | None:
     """Why the device has no kernels. A library that loads may still not launch."""
     if device.type not in KERNELS:
-        return _FAULTS.get(device.type, "there are no kernels for this device")
+        return _FAULTS.get(device.type, _NO_KERNELS)[0]
     if device.type != "cuda":
         return None
     index = torch.cuda.current_device() if device.index is None else device.index
@@ -89,7 +87,7 @@ def describe(device: torch.device) -> str:
     fault = _fault(device)
     if fault is None:
         return f"compiled ({KERNELS[device.type]})"
-    remedy = _REMEDIES.get(device.type, "use the CPU or CUDA")
+    remedy = _FAULTS.get(device.type, _NO_KERNELS)[1]
     if device.type in KERNELS:
         remedy = (
             "reinstall torch_bls with an nvcc that your driver supports, and with this "
@@ -98,16 +96,27 @@ def describe(device: torch.device) -> str:
     return f"plain torch, which is much slower, because {fault}. For speed, {remedy}."
 
 
+def _why_not_built(name: str) -> tuple[str, str]:
+    """The cause and the remedy that setup.py left in the library's place."""
+    note = Path(__file__).with_name("_not_built.json")
+    faults = json.loads(note.read_text()) if note.exists() else {}
+    if name not in faults:
+        return "the kernels were not built", _REINSTALL
+    cause, remedy = faults[name]
+    return f"the kernels were not built: {cause}", f"{remedy}, and then {_REINSTALL}"
+
+
 def _load(device: str, names: list[str]) -> None:
     for name in names:
         path = Path(__file__).with_name(f"_{name}.abi3.so")
         if not path.exists():
-            _FAULTS.setdefault(device, "the kernels were not built")
+            _FAULTS[device] = _why_not_built(name)
             continue
         try:
             torch.ops.load_library(path)
         except OSError as error:
-            _FAULTS[device] = f"{path.name} did not load ({error.__cause__ or error})"
+            cause = f"{path.name} did not load ({error.__cause__ or error})"
+            _FAULTS[device] = cause, _REINSTALL
         else:
             KERNELS[device] = name
             return
