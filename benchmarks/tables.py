@@ -1,7 +1,9 @@
 """Printing results as Markdown tables."""
 
 import platform
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 import torch_geometric
@@ -9,9 +11,15 @@ import torch_geometric
 from torch_bls.ops.library import KERNELS
 
 
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    found = info.exists() and re.search(r"model name\s*: (.+)", info.read_text())
+    return found[1] if found else platform.machine()
+
+
 def print_header(device: str, columns: Sequence[str]) -> None:
     if device == "cpu":
-        chip = f"{platform.machine()}, {torch.get_num_threads()} threads"
+        chip = f"{processor()}, {torch.get_num_threads()} threads"
     else:
         chip = torch.cuda.get_device_name()
     print(

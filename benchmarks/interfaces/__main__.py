@@ -17,6 +17,7 @@ from . import data, detector, layers, training  # noqa: F401  (they list the cas
 from .cases import CASES, Case, make_graph
 
 SMALL = 1500
+SLOW = 2000  # milliseconds, beyond which a case is not repeated on one thread
 
 
 def measure(case: Case, size: int, threads: int, alone: bool = False) -> list[float]:
@@ -29,7 +30,7 @@ def measure(case: Case, size: int, threads: int, alone: bool = False) -> list[fl
         if min(first) > 1000:  # A first call's extra work no longer shows.
             return first
         rounds = 1 if max(first) > 300 else 2
-        return list(race(runs, rounds, warm_up=False).values())
+        return list(race(runs, rounds, warm_up=False, turn=60).values())
 
 
 def main() -> None:
@@ -39,18 +40,18 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # Both imputers say that they have not converged.
     threads = torch.get_num_threads()
-    columns = "small, ms", "ratio", "large, ms", "ratio", "on one thread", "growth"
-    print_header("cpu", ["interface", "rival", *columns])
+    columns = "small, ms", "small, ratio", "large, ms", "large, ratio", "on one thread"
+    print_header("cpu", ["interface", "rival", *columns, "growth"])
     for case in CASES:
         if not any(part in case.name for part in args.only):
             continue
         size = round(case.share * args.large)
         small, large = (measure(case, nodes, threads) for nodes in (SMALL, size))
-        single = measure(case, size, 1)
+        single = measure(case, size, 1) if max(large) < SLOW else None
         tenth = small
         if size // 10 != SMALL:
             tenth = measure(case, size // 10, threads, alone=True)
-        ratios = [times(rival / ours) for ours, rival in (small, large, single)]
+        ratios = [times(ms[1] / ms[0]) if ms else "" for ms in (small, large, single)]
         cells = small[0], ratios[0], large[0], *ratios[1:], times(large[0] / tenth[0])
         print_row(case.name, case.rival, *cells)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 Run = Callable[[], object]
 Pair = tuple[Run, Run]  # ours, and what it is compared with
@@ -57,3 +57,12 @@ def make_graph(size: int) -> Data:
         background_mask=background,
         train_mask=~background & (torch.rand(size) < 0.6),
     )
+
+
+def with_two_types(data: Data) -> HeteroData:
+    """The same graph, with the first half of its nodes as type "a", the rest "b"."""
+    node_type = (torch.arange(data.num_nodes) >= data.num_nodes // 2).long()
+    source, target = node_type[data.edge_index]
+    names = [(first, "to", second) for first in "ab" for second in "ab"]
+    plain = Data(data.x, data.edge_index)
+    return plain.to_heterogeneous(node_type, 2 * source + target, ["a", "b"], names)

@@ -1,7 +1,7 @@
 """Data sets, splits, loaders, transforms and statistics."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
@@ -16,11 +16,12 @@ from torch_geometric import utils
 from torch_geometric.data import Data
 from torch_geometric.datasets import DGraphFin, FakeDataset
 from torch_geometric.nn import TemporalEncoding
+from torch_geometric.sampler.utils import to_csc
 
 from torch_bls import data as ours
 from torch_bls.data import transforms as T
 
-from .cases import FEATURES, RELATIONS, Pair, case, new_folder
+from .cases import FEATURES, RELATIONS, Pair, case, new_folder, with_two_types
 
 
 def _fake(data: Data, degree: int, channels: int) -> Callable[[], object]:
@@ -106,11 +107,51 @@ def _(data: Data) -> Pair:
     return lambda: list(loader), plain
 
 
+def _epochs(loader: Iterable[object], rival: Iterable[object]) -> Pair:
+    return lambda: sum(1 for _ in loader), lambda: sum(1 for _ in rival)
+
+
+# The peer of the next three is pyg-lib, which benchmarks.scale runs in its own process.
+
+
+@case("`neighbor_loader`, two node types", "floor: the same batches of a `Data`")
+def _(data: Data) -> Pair:
+    seeds, size = torch.arange(data.num_nodes // 10), data.num_nodes // 100
+    return _epochs(
+        ours.neighbor_loader(with_two_types(data), [-1, -1], ("a", seeds), size),
+        ours.neighbor_loader(Data(data.x, data.edge_index), [-1, -1], seeds, size),
+    )
+
+
+@case("`neighbor_loader` with times", "floor: disjoint batches without times")
+def _(data: Data) -> Pair:
+    seeds = torch.arange(data.num_nodes // 10)
+    make = functools.partial(ours.neighbor_loader, data, [5, 5], seeds)
+    now = data.edge_time.max().repeat(len(seeds))  # so that both draw equally many
+    return _epochs(make(input_time=now, time_attr="edge_time"), make(disjoint=True))
+
+
+@case("`link_loader`", "floor: `neighbor_loader` on the edges' ends")
+def _(data: Data) -> Pair:
+    ends = torch.randperm(data.num_nodes)[: data.num_nodes // 10 * 2].view(2, -1)
+    return _epochs(
+        ours.link_loader(data, [5, 5], ends, data.y[ends[0]], batch_size=512),
+        ours.neighbor_loader(data, [5, 5], ends.t().flatten(), batch_size=1024),
+    )
+
+
+@case("building a `CSRSampler`", "PyG's `to_csc`")
+def _(data: Data) -> Pair:
+    def unseen() -> Data:
+        return Data(data.x, data.edge_index.clone())
+
+    return lambda: ours.CSRSampler(unseen(), [5, 5]), lambda: to_csc(unseen())
+
+
 @case("`add_meta_seeds`, an epoch", "floor: without them")
 def _(data: Data) -> Pair:
     plain, loader = (ours.neighbor_loader(data, [5, 5], data.train_mask) for _ in "ab")
-    ours.add_meta_seeds(loader, torch.arange(64))
-    return lambda: sum(1 for _ in loader), lambda: sum(1 for _ in plain)
+    return _epochs(ours.add_meta_seeds(loader, torch.arange(64)), plain)
 
 
 @case("`observe`", "floor: similarities and components")

@@ -12,11 +12,11 @@ from torch_geometric.data import Data
 from torch_geometric.index import index2ptr
 from torch_geometric.nn.pool.select.topk import topk
 
-from torch_bls import BLSConv, BLSNet, wrap_convs
+from torch_bls import BLSConv, BLSNet, inspect_selection, unwrap_convs, wrap_convs
 from torch_bls.nn import PseudoClassifier, layerwise
 from torch_bls.ops import select_neighbors
 
-from .cases import CLASSES, FEATURES, RELATIONS, Pair, case
+from .cases import CLASSES, FEATURES, RELATIONS, Pair, case, with_two_types
 
 
 def selecting(model: Module) -> Module:
@@ -111,6 +111,55 @@ for model in (nn.GraphSAGE, nn.GCN):
     case(f"`layerwise`: {model.__name__}", "a bare full batch")(prepare)
 
 
+def _with_and_without(bare: Module) -> tuple[Module, Module]:
+    return selecting(wrap_convs(copy.deepcopy(bare))).eval(), bare.eval()
+
+
+@case("`layerwise`: two node types", "a bare full batch")
+def _(data: Data) -> Pair:
+    graph = with_two_types(data)
+    typed = nn.to_hetero(nn.GraphSAGE(FEATURES, 24, 2), graph.metadata())
+    (model, bare), inputs = (
+        _with_and_without(typed),
+        (graph.x_dict, graph.edge_index_dict),
+    )
+    return lambda: layerwise([model], *inputs), torch.no_grad()(lambda: bare(*inputs))
+
+
+@case("`BLSNet.inference`", "floor: its own full batch", share=0.5)
+def _(data: Data) -> Pair:
+    model = selecting(BLSNet(FEATURES, 24, num_relations=RELATIONS)).eval()
+    inputs = data.x, data.edge_index, data.edge_type
+    return lambda: model.inference(*inputs), torch.no_grad()(lambda: model(*inputs))
+
+
+@case("`inspect_selection`", "floor: a forward pass")
+def _(data: Data) -> Pair:
+    model, _ = _with_and_without(nn.GraphSAGE(FEATURES, 24, 2))
+    return (
+        lambda: inspect_selection(model, data.x, data.edge_index, y=data.y),
+        torch.no_grad()(lambda: model(data.x, data.edge_index)),
+    )
+
+
+def _exports(data: Data) -> Pair:
+    return tuple(
+        functools.partial(torch.export.export, model, (data.x, data.edge_index))
+        for model in _with_and_without(nn.GraphSAGE(FEATURES, 24, 2))
+    )
+
+
+case("`torch.export` of a wrapped model", "floor: of the bare model", 0.15)(_exports)
+
+
+@case("running the exported model", "floor: the bare model, exported", share=0.15)
+def _(data: Data) -> Pair:
+    return tuple(
+        functools.partial(torch.no_grad()(export().module()), data.x, data.edge_index)
+        for export in _exports(data)
+    )
+
+
 @case("`PseudoClassifier`", "floor: `Linear`")
 def _(data: Data) -> Pair:
     ours, plain = PseudoClassifier(FEATURES, CLASSES), Linear(FEATURES, CLASSES)
@@ -121,3 +170,10 @@ def _(data: Data) -> Pair:
 def _(data: Data) -> Pair:
     build = functools.partial(nn.GAT, FEATURES, 24, num_layers=3)
     return lambda: wrap_convs(build()), build
+
+
+@case("`wrap_convs` and `unwrap_convs`", "floor: building the model")
+def _(data: Data) -> Pair:
+    build = functools.partial(nn.GAT, FEATURES, 24, num_layers=3)
+    model = build()
+    return lambda: unwrap_convs(wrap_convs(model)), build

@@ -54,6 +54,31 @@ for name, rule in [
     case(f"a step with {name}", "floor: with cross entropy")(prepare)
 
 
+class _EdgeModel(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder, self.head = GraphSAGE(FEATURES, 24, 2), torch.nn.Linear(24, 2)
+
+    def forward(self, data: Data, ends: Tensor) -> Tensor:
+        return self.head(self.encoder(data.x, data.edge_index)[ends].sum(dim=0))
+
+
+@case("a step with labels on edges", "floor: with cross entropy")
+def _(data: Data) -> Pair:
+    ends = data.edge_index[:, : data.num_nodes]
+    y, rows = data.y[ends[0]], data.train_mask[ends[0]]
+    model = wrap_convs(_EdgeModel(), rho=0.5)
+    meta = select_meta_set(data.edge_index, y, rows, label_index=ends)
+    reweighter, logits = MetaReweighter(model), functools.partial(model, data, ends)
+
+    def ours() -> None:
+        reweighter(logits(), y, rows, meta, label_index=ends).backward()
+
+    for _ in range(6):  # past the warm-up, and with selection on
+        ours()
+    return ours, lambda: F.cross_entropy(logits()[rows], y[rows]).backward()
+
+
 @case("`MetaReweighter.suspects`", "floor: one sort")
 def _(data: Data) -> Pair:
     head, mask = torch.nn.Linear(FEATURES, 1), data.train_mask

@@ -19,6 +19,14 @@ from .convs import CONVS, Step, Workload, as_edge_index, sorted_graph
 COPIES = {"GATv2": 4, "Transformer": 8, "RGCN": 1, "Cheb": 3, "GEN": 10}
 SAMPLE_EDGES = 150_000  # the least in the graph on which the peers are first tried
 FORMS = "edge_index", "EdgeIndex", "CSR", "compiled"
+# The convs for each width. Width 16 is where BLSConv loses, and 100 is no multiple of
+# the vector length.
+GRID = {
+    16: ["SAGE", "GCN", "GAT"],
+    64: ["SAGE", "GCN", "GIN", "GraphConv", "GAT", "GATv2"],
+    100: ["GCN"],
+    256: ["SAGE"],
+}
 
 
 def fitting_scale(graph: str, conv: str, width: int, gigabytes: float) -> float:
@@ -44,7 +52,7 @@ def tried(step: Step) -> float:
 def fastest_peer(
     work: Workload, graph: str, scale: float, args: argparse.Namespace
 ) -> tuple[str, Step]:
-    """Those that take 2.5 times the best time on a smaller graph get no further."""
+    """Peers that take 2.5 times the best time on a smaller graph are not run on all."""
     makers = {
         f"PyG {form}": functools.partial(peers.pyg, form=form)
         for form in args.forms
@@ -94,8 +102,8 @@ def measure(graph: str, name: str, width: int, args: argparse.Namespace) -> None
 if __name__ == "__main__":
     arguments = parser(__doc__, ["yelpchi", "random", "power", "dgraph"])
     add = arguments.add_argument
-    add("--convs", nargs="+", choices=list(CONVS), default=list(CONVS)[:6])
-    add("--widths", nargs="+", type=int, default=[16, 64, 100, 256])
+    add("--convs", nargs="+", choices=list(CONVS), help="by default, some per width")
+    add("--widths", nargs="+", type=int, default=list(GRID))
     add("--dgl", type=peers.DGL, help="a Python that has DGL")
     add("--forms", nargs="+", choices=FORMS, default=FORMS, help="of PyG")
     add("--only-pyg", action="store_true", help="leaves out torch's CSR product")
@@ -112,7 +120,7 @@ if __name__ == "__main__":
     )
     print_header(args.device, ["graph", "width", "conv", *columns])
     for width in args.widths:
-        for conv in args.convs:
+        for conv in args.convs or GRID.get(width, GRID[16]):
             torch.compiler.reset()
             for graph in args.graphs:
                 measure(graph, conv, width, args)
