@@ -1,6 +1,6 @@
 """Transforms for missing values, background nodes, direction and time.
 
-Each is called on a ``Data`` object, and returns a new one without changing its input.
+Each is called on a ``Data`` object, and leaves that object unchanged.
 """
 
 from .background import BackgroundRelations, FlagBackground, RemoveBackground
