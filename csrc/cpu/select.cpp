@@ -23,6 +23,10 @@ class Selector {
   }
 
   void operator()(const Run& run) {
+    if (run.size() == 0) {  // as for the last hop of a mini-batch
+      for (int r = 0; r < run.count; ++r) write_row(run.first + r, kNaN, 0, 0);
+      return;
+    }
     read(run.start, run.size());
     // Rows write whole vectors of the mask, and later rows overwrite the excess.
     uint8_t* keep = job_.keep ? keep_.reserve(run.size()) : nullptr;

@@ -7,10 +7,11 @@ from torch import Tensor
 from ..ops.aggregate import spread
 from ..ops.graph import Graph, Neighbors
 from .calls import Call
+from .total_loss import WeightedLabels
 
 
 def borrow_labels(
-    calls: list[Call], known: dict[str, tuple[Tensor, Tensor, Tensor]], num_classes: int
+    calls: list[Call], known: dict[str, WeightedLabels], num_classes: int
 ) -> dict[str, Tensor]:
     """Gives each reachable type the labels of its nearest labelled neighbours.
 
@@ -31,13 +32,12 @@ def borrow_labels(
     return _spread_labels(mass, links)
 
 
-def soft_cross_entropy(logits: Tensor, mass: Tensor) -> Tensor:
-    mass = fit_rows(mass, len(logits))
-    if logits.size(1) == 1:
-        logits = F.pad(logits, (1, 0))
-    if logits.size(1) == 2:
-        mass = torch.stack([mass[:, 0], mass[:, 1:].sum(dim=1)], dim=1)
-    return -(mass * logits.log_softmax(dim=1)[:, : mass.size(1)]).sum()
+def as_weighted_labels(mass: Tensor) -> WeightedLabels:
+    """A node with a share of each label counts as one training node for each."""
+    nodes, classes = (torch.arange(size, device=mass.device) for size in mass.shape)
+    rows = nodes.repeat(len(classes))
+    y = classes[:, None].expand(-1, len(nodes)).flatten()
+    return WeightedLabels(rows, y, mass.t().flatten())
 
 
 def fit_rows(values: Tensor, size: int) -> Tensor:

@@ -8,6 +8,7 @@ from ..nn.node_types import as_key
 from ..ops.checks import check_index_type
 from ..ops.rows import Readback, moved
 from .nodes import Nodes, ask_bounds, ask_labelled
+from .total_loss import WeightedLabels
 
 NodeType = str | tuple[str, ...] | None
 
@@ -48,15 +49,17 @@ class Labels(NamedTuple):
         keys, is_batch = tuple(map(as_key, types)), batch_size is not None
         return Labels(train, ends, keys, is_batch, [answer() for answer in ranges])
 
-    def at_nodes(self, weight: Tensor) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
+    def at_nodes(self, weight: Tensor) -> dict[str, WeightedLabels]:
         """For each labelled type: node ids, which may repeat, labels and weights."""
         rows, y = self.train.ids, self.train.y
         if self.ends is None:
-            return {self.types[0]: (rows, y, weight)}
+            return {self.types[0]: WeightedLabels(rows, y, weight)}
         ids = self.ends.index_select(1, rows)
         if len(ids) == 2 and self.types[0] == self.types[1]:
-            return {self.types[0]: (ids.flatten(), y.repeat(2), weight.repeat(2) / 2)}
-        return {t: (end, y, weight) for t, end in zip(self.types, ids, strict=True)}
+            both = WeightedLabels(ids.flatten(), y.repeat(2), weight.repeat(2) / 2)
+            return {self.types[0]: both}
+        ends = zip(self.types, ids, strict=True)
+        return {kind: WeightedLabels(end, y, weight) for kind, end in ends}
 
 
 def as_ends(label_index: Tensor, y: Tensor) -> Tensor:

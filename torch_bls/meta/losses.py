@@ -1,10 +1,19 @@
 """Per-node losses for heads with one logit or with one for each class."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..ops.cross_entropy import cross_entropy, fraud_logit
 from .nodes import Nodes
+
+__all__ = [
+    "balance",
+    "check_logits",
+    "cross_entropy",
+    "fraud_logit",
+    "normalised",
+    "residual",
+]
 
 
 def check_logits(logits: Tensor, nodes: Nodes) -> None:
@@ -19,22 +28,6 @@ def check_logits(logits: Tensor, nodes: Nodes) -> None:
             f"'y' holds the label {nodes.num_classes - 1}, but the logits stand for "
             f"{max(logits.size(1), 2)} classes. Unknown labels must be negative."
         )
-
-
-def fraud_logit(logits: Tensor) -> Tensor:
-    """The log-odds of any class but the benign one."""
-    if logits.size(1) == 1:
-        return logits.squeeze(1)  # Unlike an index, its gradient is no copy.
-    fraud = logits[:, 1] if logits.size(1) == 2 else logits[:, 1:].logsumexp(dim=1)
-    return fraud - logits[:, 0]
-
-
-def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    """The loss of each node. One logit stands for every class but the benign one."""
-    if logits.size(1) > 2:
-        return F.cross_entropy(logits, y, reduction="none")
-    z = fraud_logit(logits)
-    return F.binary_cross_entropy_with_logits(z, (y > 0).to(z.dtype), reduction="none")
 
 
 def residual(logits: Tensor, y: Tensor) -> Tensor:

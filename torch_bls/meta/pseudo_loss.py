@@ -1,18 +1,16 @@
-"""The second term of Eq. 7: the losses of the pseudo classifiers."""
-
-from collections import Counter
+"""The pseudo classifiers' part of the loss, for use beside a loss of one's own."""
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
 from ..nn.wrap import find_layers
-from .calls import ModelPass, take_pass
-from .hetero import borrow_labels, fit_rows, soft_cross_entropy
+from .calls import take_pass
 from .labels import Labels, NodeType
-from .losses import cross_entropy, normalised
+from .losses import normalised
 from .nodes import check_weights
-from .readout import search_rho
+from .supervision import supervise
+from .total_loss import add_pseudo_losses
 
 
 def pseudo_loss(
@@ -66,50 +64,6 @@ def pseudo_loss(
             f"'weight' needs one value for each of the {train.size} training rows, or "
             f"of the {len(y)} rows of 'y' (got the shape {list(weight.shape)})"
         )
-    return supervise(
-        take_pass(layers, labels), labels, normalised(weight.double()), distributed
-    )
-
-
-def supervise(
-    last: ModelPass, labels: Labels, theta: Tensor, distributed: bool
-) -> Tensor:
-    """The sum over the layers, with the weight ``theta`` for each training row."""
-    known = labels.at_nodes(theta)
-    borrowed = borrow_labels(last.calls, known, labels.train.num_classes)
-    # A layer that no label reaches goes on keeping every edge.
-    calls = [call for call in last.calls if set(call.types) <= {*known, *borrowed}]
-    layers = dict.fromkeys(call.layer for call in calls)
-    # A classifier that serves several relations still counts once.
-    sharing = Counter(layer.classifier for layer in layers)
-
-    losses = []
-    for call in calls:
-        for kind, logits in call.sides():
-            if kind in known:
-                loss = _node_loss(logits, *known[kind], labels)
-            else:
-                loss = soft_cross_entropy(logits, borrowed[kind])
-            losses.append(loss / sharing[call.layer.classifier])
-    if torch.is_grad_enabled() and len(theta):
-        for layer in layers:
-            layer.on_loss()
-    if last.searching:
-        search_rho(last._replace(calls=calls), labels, known, borrowed, distributed)
-    return torch.stack(losses).sum() if losses else theta.new_zeros(())
-
-
-def _node_loss(
-    logits: Tensor, ids: Tensor, y: Tensor, theta: Tensor, labels: Labels
-) -> Tensor:
-    if 2 < logits.size(1) < labels.train.num_classes:
-        raise ValueError(
-            f"'y' has {labels.train.num_classes} classes, but a pseudo classifier has "
-            f"{logits.size(1)}"
-        )
-    theta = theta.to(logits.dtype)
-    if labels.ends is not None or len(logits) < labels.train.num_rows:
-        # A trimmed layer sees only the first nodes.
-        theta, ids = theta * (ids < len(logits)), ids.clamp(max=len(logits))
-        logits = fit_rows(logits, len(logits) + 1)
-    return (theta * cross_entropy(logits.index_select(0, ids), y)).sum()
+    theta = normalised(weight.double())
+    predictions = supervise(take_pass(layers, labels), labels, theta, distributed)
+    return add_pseudo_losses(theta.new_zeros((), dtype=torch.float32), predictions)

@@ -19,6 +19,7 @@ from .hetero import fit_rows
 from .labels import Labels
 from .losses import fraud_logit
 from .ranks import Ranks
+from .total_loss import WeightedLabels
 
 # Chosen on validation nodes; docs/method.md has the formulas.
 _MAX_ROWS = 4096
@@ -32,7 +33,7 @@ _SKIP_PATH = (
 def search_rho(
     last: ModelPass,
     labels: Labels,
-    known: dict[str, tuple[Tensor, Tensor, Tensor]],
+    known: dict[str, WeightedLabels],
     borrowed: dict[str, Tensor],
     distributed: bool,
 ) -> None:

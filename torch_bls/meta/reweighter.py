@@ -1,6 +1,7 @@
-"""Eq. 7: the training loss, with each node weighted by a meta gradient."""
+"""The reweighter, which weights the nodes of each step and returns its loss."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from .calls import take_pass
 from .head import Head
 from .labels import NodeType
 from .losses import cross_entropy
-from .pseudo_loss import supervise
 from .step import read_step
+from .supervision import supervise
+from .total_loss import WeightedLabels, total_loss
 from .weighing import RULES, Weigher
 
 STATE_VERSION = 1
@@ -131,10 +133,8 @@ class MetaReweighter:
         out, y, index = map(self._head.select, (logits, y, index))
         given = as_logits(out.detach()), y, index, meta, n_id, batch_size, label_index
         step = read_step(*given, weight, self._head.node_type, self._weigher.suspicion)
-        last, train = (
-            take_pass(find_layers(self._model), step.labels),
-            step.labels.train,
-        )
+        last = take_pass(find_layers(self._model), step.labels)
+        train = step.labels.train
 
         theta, count = self._weigher(
             step, last.calls, self.rule, self.lr, self.min_weight
@@ -147,15 +147,13 @@ class MetaReweighter:
         if count > 1:  # DistributedDataParallel takes the mean of the ranks.
             theta = theta * count
 
-        rows = out.index_select(0, train.ids)
-        if self.loss_fn is None:
-            losses = cross_entropy(as_logits(rows), train.y)
-        else:
-            losses = _one_for_each(self.loss_fn(rows, y[train.ids]), len(rows))
-        pseudo_losses = supervise(
-            last._replace(output=out), step.labels, theta, distributed=count > 1
+        layers = supervise(last._replace(output=out), step.labels, theta, count > 1)
+        loss_fn = None
+        if self.loss_fn is not None:
+            loss_fn = partial(_own_losses, self.loss_fn, y[train.ids])
+        return total_loss(
+            out, WeightedLabels(train.ids, train.y, theta), layers, loss_fn
         )
-        return (theta * losses).sum() + pseudo_losses  # Eq. 7
 
     def suspects(self) -> tuple[Tensor, Tensor]:
         """The benign-labelled training nodes, the likeliest missed frauds first.
@@ -217,7 +215,8 @@ class MetaReweighter:
         self.weights = state["weights"]
 
 
-def _one_for_each(losses: Tensor, rows: int) -> Tensor:
+def _own_losses(loss_fn: PerRow, y: Tensor, logits: Tensor) -> Tensor:
+    losses, rows = loss_fn(logits, y), len(logits)
     if losses.shape not in ((rows,), (rows, 1)):
         raise ValueError(
             f"'loss_fn' must give one loss for each of the {rows} training rows, as "

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
 
 from ..ops.dense import widening_linear
-from ..ops.dtypes import wide, widen
+from ..ops.dtypes import widen
 
 
 class PseudoClassifier(torch.nn.Module):
@@ -61,16 +61,15 @@ class PseudoClassifier(torch.nn.Module):
                 "BLSConv a `classifier=PseudoClassifier(...)` of that width."
             )
         # Probabilities in half precision would tie by the thousand.
-        dtype = wide(self.weight.dtype)
-        weight, own_weight = self.weight.to(dtype).split(widths, dim=1)
-        bias, own_bias = self.bias.to(dtype)
-        with torch.autocast(target.device.type, enabled=False):
-            logits = widening_linear(target, weight.contiguous(), bias)
-            if isinstance(x, Tensor):
-                return logits
-            if widths[0] == widths[1]:
-                own_weight, own_bias = own_weight + weight, own_bias + bias
-            return widening_linear(source, own_weight, own_bias), logits
+        weights, biases = widen(self.weight), widen(self.bias)
+        weight, bias = weights[:, : widths[0]], biases[0]
+        logits = widening_linear(target, weight, bias)
+        if isinstance(x, Tensor):
+            return logits
+        own_weight, own_bias = weights[:, widths[0] :], biases[1]
+        if widths[0] == widths[1]:
+            own_weight, own_bias = own_weight + weight, own_bias + bias
+        return widening_linear(source, own_weight, own_bias), logits
 
     def _materialize(self, width: int) -> None:
         assert isinstance(self.weight, UninitializedParameter)

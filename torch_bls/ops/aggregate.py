@@ -4,7 +4,7 @@ Features may have any floating type, and are summed in float32 or float64. Weigh
 and scales have the type of that sum.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from . import kernels, plain
-from .dtypes import OptTensor, by_rows, distinct, wide
+from .dtypes import OptTensor, by_rows, cast, distinct, wide
 from .library import uses_kernels
 from .prepared import Neighbors
 from .traced import graph_operator
@@ -24,27 +24,50 @@ def _num_rows(neighbors: Neighbors, transposed: bool) -> int:
     return neighbors.graph.num_sources if transposed else neighbors.graph.num_targets
 
 
+def _kernel_arguments(
+    neighbors: Neighbors, transposed: bool, x: Tensor, terms: Sequence[OptTensor]
+) -> tuple[bool, tuple[Any, ...]]:
+    """Whether the graph has a schedule of its own, which yields all rows at once."""
+    x, (weight, row_scale, col_scale, base, base_scale) = by_rows(x), terms
+    row_bytes = min(x.size(1) * x.element_size(), _PASS_BYTES)
+    edges = neighbors.arguments(transposed, row_bytes, weight is not None)
+    base = None if base is None else by_rows(base)
+    return bool(edges[-1]), (*edges, x, weight, row_scale, col_scale, base, base_scale)
+
+
+def first_sums(
+    neighbors: Neighbors,
+    transposed: bool,
+    x: Tensor,
+    terms: Sequence[OptTensor],
+    dtype: torch.dtype,
+    count: int,
+) -> Tensor:
+    """At least ``count`` rows of :func:`aggregate`, without gradient.
+
+    ``terms`` are its optional arguments.
+    """
+    is_scheduled, arguments = _kernel_arguments(neighbors, transposed, x, terms)
+    count = _num_rows(neighbors, transposed) if is_scheduled else count
+    return kernels.aggregate(*arguments, dtype, 0, count)
+
+
 def sums_in_blocks(
     neighbors: Neighbors,
     transposed: bool,
     x: Tensor,
-    terms: tuple[OptTensor, ...],
+    terms: Sequence[OptTensor],
     dtype: torch.dtype,
     blocks: Iterable[slice],
 ) -> Iterator[Tensor]:
-    """Runs of the rows of :func:`aggregate`, whose optional arguments are ``terms``."""
-    x, (weight, *scales, base, base_scale) = by_rows(x), terms
-    row_bytes = min(x.size(1) * x.element_size(), _PASS_BYTES)
-    edges = neighbors.arguments(transposed, row_bytes, weight is not None)
-    base = None if base is None else by_rows(base)
-    arguments = *edges, x, weight, *scales, base, base_scale, dtype
-    if edges[-1]:  # A dense graph has a schedule of its own.
-        whole = kernels.aggregate(*arguments, 0, _num_rows(neighbors, transposed))
-        return (
-            whole if rows.stop - rows.start == len(whole) else whole[rows]
-            for rows in blocks
+    """As :func:`first_sums`, for each of these runs of rows."""
+    is_scheduled, arguments = _kernel_arguments(neighbors, transposed, x, terms)
+    if is_scheduled:
+        whole = kernels.aggregate(
+            *arguments, dtype, 0, _num_rows(neighbors, transposed)
         )
-    return (kernels.aggregate(*arguments, rows.start, rows.stop) for rows in blocks)
+        return (whole[rows] for rows in blocks)
+    return (kernels.aggregate(*arguments, dtype, r.start, r.stop) for r in blocks)
 
 
 @graph_operator(
@@ -57,10 +80,8 @@ def sums_in_blocks(
 def _sum(neighbors: Neighbors, transposed: bool, x: Tensor, *rest: Any) -> Tensor:
     if not uses_kernels(x.device):
         return plain.aggregate(neighbors, transposed, x, *rest)
-    every_row = [slice(0, _num_rows(neighbors, transposed))]
-    return next(
-        sums_in_blocks(neighbors, transposed, x, rest[:-1], rest[-1], every_row)
-    )
+    count = _num_rows(neighbors, transposed)
+    return first_sums(neighbors, transposed, x, rest[:-1], rest[-1], count)
 
 
 @graph_operator(
@@ -150,12 +171,12 @@ def _per_target(neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
     return torch.empty(graph.num_targets, dtype=dtype, device=graph.device)
 
 
-@graph_operator("count_edges() -> Tensor", lambda n: _per_target(n, torch.float32))
 def degree(neighbors: Neighbors) -> Tensor:
-    """The number of kept edges of each target."""
+    """The number of kept edges of each target. Nothing may write to it."""
     selection = neighbors.selection
     if selection is not None and selection.degree is not None:
-        return selection.degree[int(neighbors.given)] + int(neighbors.added)
+        kept = selection.degree[int(neighbors.given)]
+        return kept + 1 if neighbors.added else kept
     if not uses_kernels(neighbors.graph.device):
         return plain.degree(neighbors)
     return kernels.degree(*neighbors.arguments())
@@ -170,7 +191,7 @@ def degree_scale(neighbors: Neighbors, power: float, dtype: torch.dtype) -> Tens
     """``degree ** power``, or 0 without any edge. Nothing may write to it."""
 
     def compute() -> Tensor:
-        return degree(neighbors).to(dtype).pow_(power).nan_to_num_(posinf=0)
+        return cast(degree(neighbors), dtype).pow(power).nan_to_num_(posinf=0)
 
     if neighbors.selection is not None:
         return compute()

@@ -1,5 +1,7 @@
 """The types that the kernels take."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,8 +13,17 @@ def wide(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype == torch.float64 else torch.float32
 
 
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """``x.to(dtype)``, but many times faster where there is nothing to do."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def cast_all(dtype: torch.dtype, *tensors: OptTensor) -> list[Any]:
+    return [x if x is None or x.dtype == dtype else x.to(dtype) for x in tensors]
+
+
 def widen(x: Tensor) -> Tensor:
-    return x.to(wide(x.dtype))
+    return cast(x, wide(x.dtype))
 
 
 def by_rows(x: Tensor) -> Tensor:

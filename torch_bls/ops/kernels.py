@@ -42,9 +42,21 @@ attend_backward = declare(
     f"attend_backward({_EDGES}, {ATTENTION}, Tensor grad, Tensor terms)"
     " -> (Tensor own, Tensor? value, Tensor? edge, Tensor? query)"
 )
-# Only the CPU has these two.
+# Only the CPU has these.
 plan_blocks = declare(f"plan_blocks({_ROWS}, int row_bytes, bool slots) -> Tensor[]")
 empty = declare("empty(Tensor like, int rows, int width) -> Tensor")
+product = declare(
+    "product(Tensor[] xs, Tensor[] weights, Tensor? bias, bool transposed, int rows)"
+    " -> Tensor"
+)
+weight_gradients = declare(
+    "weight_gradients(Tensor grad, Tensor[] xs, bool with_bias) -> Tensor[]"
+)
+used_rows = declare("used_rows(Tensor grad) -> int")
+binary_cross_entropy = declare(
+    "binary_cross_entropy(Tensor logits, Tensor rows, Tensor y, Tensor weight)"
+    " -> (Tensor loss, Tensor gradient)"
+)
 
 
 def _empty_csr(like: Tensor, num_rows: int) -> tuple[Tensor, ...]:

@@ -83,6 +83,16 @@ def kernels_check_indices(tensor: Tensor) -> bool:
     return tensor.is_cpu and "cpu" in KERNELS
 
 
+def is_eager() -> bool:
+    """Whether nothing traces the code, and plain reverse mode differentiates it."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def describe(device: torch.device) -> str:
     fault = _fault(device)
     if fault is None:

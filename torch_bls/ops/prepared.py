@@ -57,6 +57,7 @@ class Graph:
             raise too_large()
         self.serial = next(_serials)
         self._transpose = transpose
+        self._num_reached: int | None = None
         self._derived: dict[Hashable, Kept[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,6 +80,19 @@ class Graph:
             self._transpose
             or (lambda: CSR(*kernels.transpose(*self.by_target, self.num_sources))),
         )
+
+    def num_reached(self) -> int:
+        """The number of targets up to the last that has an edge; on a GPU, all.
+
+        In a mini-batch, most nodes belong to the last hop and have none.
+        """
+        if self._num_reached is None:
+            ptr = self.by_target.ptr
+            if not ptr.is_cpu:
+                return self.num_targets
+            starts = ptr.numpy()
+            self._num_reached = int(starts.searchsorted(starts[-1]))
+        return self._num_reached
 
     def is_dense(self) -> bool:
         least = _DENSE_DEGREE * max(self.num_sources, self.num_targets)

@@ -1,8 +1,11 @@
 """A sum over the neighbours and the linear maps after it, as one step.
 
-Each block of sums is multiplied while it is in the cache, and is never stored. The
-backward pass needs no sums from the forward pass either: with ``H = A.T @ grad``,
-the gradient of ``x`` is ``H @ W`` and that of ``W`` is ``H.T @ x``.
+On a whole graph, each block of sums is multiplied while it is in the cache, and is
+never stored. The backward pass needs no sums either: with ``H = A.T @ grad``, the
+gradient of ``x`` is ``H @ W`` and that of ``W`` is ``H.T @ x``.
+
+In a mini-batch only the first few nodes have neighbours. There it is cheaper to store
+their sums, and to skip the other rows in both directions.
 """
 
 from collections.abc import Iterator
@@ -13,9 +16,10 @@ from torch import Tensor
 from torch.autograd import Function
 
 from . import dense, plain
-from .aggregate import aggregate, sums_in_blocks
-from .dtypes import OptTensor
+from .aggregate import aggregate, first_sums, sums_in_blocks
+from .dtypes import OptTensor, cast, cast_all
 from .prepared import Neighbors
+from .products import accumulate, product, weight_gradients, without_zero_rows
 
 
 class SumLinear(NamedTuple):
@@ -25,8 +29,8 @@ class SumLinear(NamedTuple):
     x: Tensor
     weight: Tensor
     bias: OptTensor = None
-    root: OptTensor = None
     root_weight: OptTensor = None
+    root: OptTensor = None  # None: the first rows of `x`
     edge_weight: OptTensor = None
     row_scale: OptTensor = None
     col_scale: OptTensor = None
@@ -34,42 +38,57 @@ class SumLinear(NamedTuple):
 
     def run(self) -> Tensor:
         """The result, in whichever order of the two steps is the cheapest."""
-        graph, x, dtype = self.neighbors.graph, self.x, dense.compute_dtype(self.weight)
-        is_square = graph.num_sources == graph.num_targets
-        if is_square and self.own_scale is None and 2 * len(self.weight) <= x.size(1):
+        graph, x, weight = self.neighbors.graph, self.x, self.weight
+        is_compiling = torch.compiler.is_compiling()
+        is_whole = graph.num_sources == graph.num_targets and (
+            is_compiling or 2 * self._num_sums() > graph.num_targets
+        )
+        if is_whole and self.own_scale is None and 2 * weight.size(0) <= x.size(1):
             return self._linear_first()
-        if not torch.compiler.is_compiling() and self._fits():
-            if not torch.is_grad_enabled():
-                return self._whole()
-            constants = not any(t is not None and t.requires_grad for t in self[6:])
-            is_own_root = self.root is None or self.root is x
-            if is_square and x.requires_grad and constants and is_own_root:
-                learnt = self.weight, self.bias, self.root_weight
-                cast = (None if t is None else t.to(dtype) for t in learnt)
-                return _SumLinear.apply(self.neighbors, x, *cast, *self[6:])
-        return self._sum_first()
-
-    def _fits(self) -> bool:
-        """Whether the shapes and types agree. If not, torch has the message."""
-        casts = dense.compute_dtype(self.weight) != self.weight.dtype
-        return all(
-            x.size(1) == weight.size(1) and (casts or x.dtype == weight.dtype)
-            for x, weight in zip(*self._products(self.x), strict=True)
+        dtype = dense.compute_dtype(weight)
+        if is_compiling or not dense.fit(*self._products(x), dtype):
+            return self._sum_first()
+        if not torch.is_grad_enabled():
+            return self._unstored()
+        for term in self[6:]:
+            if term is not None and term.requires_grad:
+                return self._sum_first()
+        needs_no_sums = is_whole and x.requires_grad and self.root is None
+        function = _UnstoredSums if needs_no_sums else _StoredSums
+        return function.apply(
+            self.neighbors, x, *cast_all(dtype, *self[2:5]), *self[5:]
         )
 
+    def _num_sums(self) -> int:
+        """The number of rows past which all sums are zero."""
+        if self.neighbors.added or self.own_scale is not None:
+            return self.neighbors.graph.num_targets
+        return self.neighbors.graph.num_reached()
+
+    def _terms(self, transposed: bool, x: Tensor) -> tuple[OptTensor, ...]:
+        """The optional arguments of a sum of ``x`` along the edges, or against them."""
+        edge_weight, row_scale, col_scale, own_scale = self[6:]
+        if transposed:
+            row_scale, col_scale = col_scale, row_scale
+        own = None if own_scale is None else x
+        return edge_weight, row_scale, col_scale, own, own_scale
+
     def _products(self, sums: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        if self.root is None or self.root_weight is None:
+        """The inputs and their weights. The root may have rows to spare."""
+        if self.root_weight is None:
             return [sums], [self.weight]
-        return [sums, self.root], [self.weight, self.root_weight]
+        root = self.x if self.root is None else self.root
+        return [sums, root], [self.weight, self.root_weight]
 
     def _sum_first(self) -> Tensor:
         sums = aggregate(self.neighbors, self.x, *self[6:9], own_scale=self.own_scale)
-        return dense.linear(*self._products(sums), self.bias)
+        xs, weights = self._products(sums)
+        return dense.linear([x[: sums.size(0)] for x in xs], weights, self.bias)
 
     def _linear_first(self) -> Tensor:
         maps: list[Any] = [([self.weight], None)]
         base = self.bias
-        if self.root is self.x and self.root_weight is not None:
+        if self.root is None and self.root_weight is not None:
             x, base = dense.linears([self.x], [*maps, ([self.root_weight], base)])
         else:
             (x,) = dense.linears([self.x], maps)
@@ -77,85 +96,110 @@ class SumLinear(NamedTuple):
                 base = dense.linear([self.root], [self.root_weight], base)
         return aggregate(self.neighbors, x, *self[6:9], base)
 
-    def _whole(self) -> Tensor:
-        out = dense.Rows(
-            self.neighbors.graph.num_targets, dense.compute_dtype(self.weight)
-        )
+    def _unstored(self) -> Tensor:
+        count = self.neighbors.graph.num_targets
+        out = dense.Rows(count, dense.compute_dtype(self.weight))
         for rows, block in self.in_blocks():
             out.write(rows, block)
         return out.whole
 
     def in_blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """Runs of rows of the result, where no gradient is needed."""
-        x, dtype = self.x, dense.compute_dtype(self.weight)
-        blocks = _row_blocks(self.neighbors, x, self.weight)
-        terms = *self[6:9], None if self.own_scale is None else x, self.own_scale
+        x, blocks = self.x, self._row_blocks()
         (_, *root), weights = self._products(x)
-        weights = [dense.for_forward(w.to(dtype), dense.is_tall(x)) for w in weights]
-        bias = None if self.bias is None else self.bias.to(dtype)
+        bias, *weights = cast_all(dense.compute_dtype(self.weight), self.bias, *weights)
+        terms = self._terms(False, x)
         sums = sums_in_blocks(self.neighbors, False, x, terms, x.dtype, blocks)
         for rows, block in zip(blocks, sums, strict=True):
-            yield rows, dense.product([block, *(r[rows] for r in root)], weights, bias)
+            xs = [block, *(each[rows] for each in root)]
+            yield rows, product(xs, weights, bias, block.size(0))
+
+    def _row_blocks(self) -> list[slice]:
+        """A dense graph's sums come all at once, and usually fit the last cache."""
+        graph = self.neighbors.graph
+        if graph.is_dense() and graph.num_targets * max(self.weight.shape) <= 2**22:
+            return [slice(0, graph.num_targets)]
+        return dense.row_blocks(self.x, graph.num_targets, self.weight.size(0))
+
+    def _differentiable_gradients(self, grad: Tensor) -> tuple[OptTensor, ...]:
+        def run(*tensors: OptTensor) -> Tensor:
+            layer = SumLinear(
+                self.neighbors, *cast_all(grad.dtype, *tensors), *self[6:]
+            )
+            return layer._sum_first()
+
+        return None, *plain.differentiate(run, self[1:6], grad), *[None] * 4
 
 
-def _row_blocks(neighbors: Neighbors, x: Tensor, weight: Tensor) -> list[slice]:
-    """A dense graph's sums come all at once, and usually fit the last cache."""
-    graph = neighbors.graph
-    if graph.is_dense() and graph.num_targets * max(weight.shape) <= 2**22:
-        return [slice(0, graph.num_targets)]
-    return dense.row_blocks(x, graph.num_targets, len(weight))
+class _UnstoredSums(Function):
+    """Takes the fields of a ``SumLinear`` whose targets are its sources."""
 
-
-def _on_own_root(neighbors: Neighbors, x: Tensor, *rest: Any) -> SumLinear:
-    weight, bias, root_weight, *terms = rest
-    return SumLinear(neighbors, x, weight, bias, x, root_weight, *terms)
-
-
-class _SumLinear(Function):
     @staticmethod
     def forward(ctx: Any, neighbors: Neighbors, *tensors: Any) -> Tensor:
         ctx.neighbors = neighbors
         ctx.save_for_backward(*tensors)
-        return _on_own_root(neighbors, *tensors)._whole()
+        return SumLinear(neighbors, *tensors)._unstored()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
-        tensors, neighbors = ctx.saved_tensors, ctx.neighbors
-        x, weight, bias, root_weight, edge_weight, row_scale, col_scale, own_scale = (
-            tensors
-        )
+        layer = SumLinear(ctx.neighbors, *ctx.saved_tensors)
         if torch.is_grad_enabled():
-            return None, *plain.differentiate(
-                lambda x, *rest: _on_own_root(
-                    neighbors, x.to(grad.dtype), *rest
-                )._sum_first(),
-                tensors,
-                grad,
-            )
-        has_root, blocks = (
-            root_weight is not None,
-            _row_blocks(neighbors, x, weight),
-        )
-        weights = [weight.t(), root_weight.t()] if has_root else [weight.t()]
-        own = None if own_scale is None else grad
-        terms = edge_weight, col_scale, row_scale, own, own_scale
-        at_x, at_weights = (
-            dense.Rows(len(x), x.dtype),
-            dense.WeightGradients(grad.dtype),
-        )
-        sums, at_bias = (
-            sums_in_blocks(neighbors, True, grad, terms, grad.dtype, blocks),
-            [],
-        )
+            return layer._differentiable_gradients(grad)
+        x, blocks, terms = layer.x, layer._row_blocks(), layer._terms(True, grad)
+        has_root, has_bias = layer.root_weight is not None, layer.bias is not None
+        weights, at_x = layer._products(x)[1], dense.Rows(len(x), x.dtype)
+        at_weight: list[Tensor] = []
+        at_rest: list[Tensor] = []
+        sums = sums_in_blocks(layer.neighbors, True, grad, terms, grad.dtype, blocks)
         for rows, block in zip(blocks, sums, strict=True):
-            own_rows = grad[rows]
-            grads = [block, own_rows] if has_root else [block]
-            at_x.write(rows, dense.product(grads, weights, None))
-            at_weights.add(grads, [x[rows]])
-            if bias is not None:
-                at_bias.append(own_rows.sum(0))
-        grad_bias = None
-        if at_bias:
-            grad_bias = at_bias[0] if len(at_bias) == 1 else torch.stack(at_bias).sum(0)
-        grad_root = at_weights.sums[1] if has_root else None
-        return None, at_x.whole, at_weights.sums[0], grad_bias, grad_root, *[None] * 4
+            own, inputs = grad[rows], [x[rows]]
+            grads = [block, own] if has_root else [block]
+            at_x.write(rows, product(grads, weights, None, len(own), transposed=True))
+            at_weight = accumulate(at_weight, weight_gradients(block, inputs, False))
+            parts = weight_gradients(own, inputs * has_root, has_bias)
+            at_rest = accumulate(at_rest, parts)
+        return _in_order(layer, at_x.whole, at_weight + at_rest, None)
+
+
+class _StoredSums(Function):
+    """Takes the fields of any ``SumLinear``."""
+
+    @staticmethod
+    def forward(ctx: Any, neighbors: Neighbors, *tensors: Any) -> Tensor:
+        layer, x = SumLinear(neighbors, *tensors), tensors[0]
+        terms = layer._terms(False, x)
+        sums = first_sums(neighbors, False, x, terms, x.dtype, layer._num_sums())
+        ctx.neighbors = neighbors
+        ctx.save_for_backward(sums, *tensors)
+        return product(*layer._products(sums), layer.bias, neighbors.graph.num_targets)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[OptTensor, ...]:
+        sums, *tensors = ctx.saved_tensors
+        layer, needs = SumLinear(ctx.neighbors, *tensors), ctx.needs_input_grad
+        if torch.is_grad_enabled():
+            return layer._differentiable_gradients(grad)
+        x, count, grad = layer.x, grad.size(0), without_zero_rows(grad)
+        inputs, (weight, *root_weight) = layer._products(sums)
+        at_x = at_root = None
+        if needs[1]:
+            at_sums = product([grad], [weight], None, count, transposed=True)
+            at_sums = cast(at_sums, x.dtype)
+            terms = layer._terms(True, at_sums)
+            at_x = first_sums(layer.neighbors, True, at_sums, terms, x.dtype, x.size(0))
+            if root_weight and layer.root is None:
+                used = grad.size(0)
+                at_x[:used].add_(product([grad], root_weight, None, used, True))
+        if needs[5]:
+            at_root = product([grad], root_weight, None, count, transposed=True)
+        at_parameters = weight_gradients(grad, inputs, layer.bias is not None)
+        return _in_order(layer, at_x, at_parameters, at_root)
+
+
+def _in_order(
+    layer: SumLinear, at_x: OptTensor, at_parameters: list[Tensor], at_root: OptTensor
+) -> tuple[OptTensor, ...]:
+    """The gradient of each field, from the results of ``weight_gradients``."""
+    at_bias = None if layer.bias is None else at_parameters[-1]
+    at_root_weight = None if layer.root_weight is None else at_parameters[1]
+    return None, at_x, at_parameters[0], at_bias, at_root_weight, at_root, *[None] * 4

@@ -10,7 +10,7 @@ from torch_geometric.nn import MeanAggregation
 
 from ...ops import dense
 from ...ops.aggregate import aggregate, degree_scale, last_loops
-from ...ops.dtypes import OptTensor, wide
+from ...ops.dtypes import OptTensor, cast, wide
 from ...ops.graph import Neighbors, relations_of
 from ...ops.sum_linear import SumLinear
 from ..conv_call import ConvCall
@@ -119,8 +119,10 @@ def _with_root(
     terms, dtype = _terms(conv, neighbors, x, _edge_weight(call))
     plain_root = root is None or (is_plain(root) and root.bias is None)
     if is_plain(lin) and plain_root and dtype == x.dtype:
-        own, weight = (None, None) if root is None else (call.target, root.weight)
-        return SumLinear(neighbors, x, lin.weight, lin.bias, own, weight, *terms)
+        weight = None if root is None else root.weight
+        is_in_x = root is None or x is call.x  # Then the targets are its first rows.
+        own = None if is_in_x or call.target is x else call.target
+        return SumLinear(neighbors, x, lin.weight, lin.bias, weight, own, *terms)
     out = lin(aggregate(neighbors, x, *terms, dtype=dtype))
     return out if root is None else out + root(call.target)
 
@@ -138,12 +140,12 @@ def _terms(
     """
     dtype = x.dtype if weight is None else torch.promote_types(x.dtype, weight.dtype)
     real = wide(dtype)
-    row_scale = col_scale = None if scale is None else scale.to(real)
+    row_scale = col_scale = None if scale is None else cast(scale, real)
     if row_scale is not None:
         row_scale = row_scale[: neighbors.graph.num_targets]
     if (mean := mean_scale(conv, neighbors, real)) is not None:
         row_scale = mean if row_scale is None else mean * row_scale
-    return (None if weight is None else weight.to(real), row_scale, col_scale), dtype
+    return (None if weight is None else cast(weight, real), row_scale, col_scale), dtype
 
 
 def _edge_weight(call: ConvCall) -> OptTensor:
