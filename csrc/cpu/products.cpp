@@ -109,12 +109,15 @@ void share_rows(int64_t num_rows, int64_t tasks,
 }
 
 float* zeros(Scratch<float>& memory, int64_t size) {
-  return static_cast<float*>(std::memset(memory.reserve(size), 0, size * sizeof(float)));
+  return static_cast<float*>(
+      std::memset(memory.reserve(size), 0, size * sizeof(float)));
 }
 
 // A factor's term for all rows, with its weight copied into panels.
-Operands pack(const Factor& factor, bool transposed, int64_t width, Scratch<float>& memory) {
-  const int64_t depth = factor.x.width, step = std::min(round_up(width, kWidth), kPanel);
+Operands pack(const Factor& factor, bool transposed, int64_t width,
+              Scratch<float>& memory) {
+  const int64_t depth = factor.x.width,
+                step = std::min(round_up(width, kWidth), kPanel);
   float* panels = zeros(memory, round_up(width, step) * depth);
   for (int64_t column = 0; column < width; column += step)
     for (int64_t t = 0; t < depth; ++t) {
@@ -151,7 +154,8 @@ void multiply_narrow(const Product& job, int64_t first, int64_t last) {
             return load<V>(from.row<float>(row) + v * kWidth);
           });
         if (x.width % kWidth)
-          add(whole, [tail = Floats::Tail(x.width)](const Matrix& from, int64_t row, int64_t v) {
+          add(whole, [tail = Floats::Tail(x.width)](const Matrix& from, int64_t row,
+                                                    int64_t v) {
             return tail.read(from.row<char>(row) + v * sizeof(V), from.end);
           });
       }
@@ -178,9 +182,9 @@ struct Gram {
         for (int64_t v = 0; v <= access.last; ++v)
           store(whole.row<float>(r) + v * kWidth, access.read(b, first + r, v));
     }
-    const Operands term{a.row<float>(first), 1,      floats_in(a.stride),
-                    whole.row<float>(0), kPanel, floats_in(whole.stride),
-                    count};
+    const Operands term{
+        a.row<float>(first),     1,    floats_in(a.stride), whole.row<float>(0), kPanel,
+        floats_in(whole.stride), count};
     const Matrix out = as_matrix(sums, stride(), stride());
     multiply({{&term, 1}, out, out, a.width});
   }

@@ -14,6 +14,7 @@ from ..nn.node_types import as_key
 from ..nn.probe import Probe
 from ..nn.pseudo_classifier import as_logits
 from ..nn.rho import Evidence
+from ..ops.dtypes import without_autocast
 from .calls import ModelPass
 from .hetero import fit_rows
 from .labels import Labels
@@ -54,7 +55,7 @@ def search_rho(
                 rows = _sample(
                     mass[:, 0], mass[:, 1:].sum(1), mass.new_zeros(size), size
                 )
-            with torch.autocast(device.type, enabled=False):
+            with without_autocast(sums):
                 sums[probing.index(call.layer)] += _compare(probe, rows, call.layer.rho)
         totals = Ranks(0, device, distributed).sum(sums).tolist()
         evidence |= zip(probing, map(Evidence._make, totals), strict=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..ops.dtypes import cast, without_autocast
 from ..ops.inputs import as_labels
 from . import checks
 from .calls import Call
@@ -53,7 +54,7 @@ class Weigher:
             checks.check_head(last, rows)
         ranks = Ranks(len(train.ids), logits.device, self._distributed)
 
-        with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
+        with torch.no_grad(), without_autocast(logits):
             if step.has_odd_logits or ranks.count > 1 or (last and last.displaced):
                 used = train.ids if meta is None else torch.cat([train.ids, meta.ids])
                 checks.check_values(logits, used, self._head, last, rows, ranks)
@@ -87,7 +88,7 @@ class Weigher:
             if theta is None:
                 trusted = ranks.join(step.is_meta.index_select(0, train.ids))
                 theta = self.suspicion.weights(ids, y, trusted, top + 1, floor)
-            theta = theta.to(logits.dtype)
+            theta = cast(theta, logits.dtype)
             if step.weight is not None:
                 theta = normalised(theta * ranks.join(step.weight.to(theta.dtype)))
         self.last = Last(theta, y, of_meta)

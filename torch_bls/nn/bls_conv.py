@@ -74,7 +74,6 @@ class BLSConv(ConvWrapper):
         super().__init__(conv)
         self._names, self._edge_args = names, (*EDGE_ARGS, *edge_args)
         self._reminders = Reminders()
-        self._last_setting: tuple[Share, Tensor] | None = None
         self.rho = rho
         # Plain assignment would reach a conv's attribute of the same name.
         self.__dict__.update(node_types=node_types, record=Record())
@@ -176,11 +175,12 @@ class BLSConv(ConvWrapper):
 
     def _setting(self, current: Pass | None) -> tuple[Share, Tensor, Share | None]:
         """A pass's rho, whether it selects, and any other rho to compare with."""
-        if current is None and self._last_setting is not None:
-            return *self._last_setting, None  # A checkpoint recomputes the last pass.
+        if current is None and self.record.setting is not None:
+            share, is_active = self.record.setting  # A checkpoint repeats that pass.
+            return share, is_active, None
         if current is None or not current.has_grad:
             return self._rho.share, self.supervised, None
-        self._last_setting = setting = self._rho.share, self.supervised.clone()
+        self.record.setting = setting = self._rho.share, self.supervised.clone()
         return *setting, self._rho.probe if self.training else None
 
     def on_loss(self) -> None:

@@ -59,6 +59,7 @@ class Record(Generic[T]):
         # Compiled code reads this alone, and so does not depend on the last pass.
         self.is_waiting = {True: False, False: False}
         self._running: Pass[T] | None = None
+        self.setting: Any = None  # what a checkpoint needs to repeat the last pass
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()

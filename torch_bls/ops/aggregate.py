@@ -171,6 +171,9 @@ def _per_target(neighbors: Neighbors, dtype: torch.dtype) -> Tensor:
     return torch.empty(graph.num_targets, dtype=dtype, device=graph.device)
 
 
+@graph_operator(
+    "count_edges() -> Tensor", lambda n: _per_target(n, torch.float32), is_cached=True
+)
 def degree(neighbors: Neighbors) -> Tensor:
     """The number of kept edges of each target. Nothing may write to it."""
     selection = neighbors.selection

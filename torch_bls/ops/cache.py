@@ -69,6 +69,14 @@ def _place(tensor: Tensor) -> Hashable:
     return tensor.shape, *((t.data_ptr(), t.shape, t.stride(), t.dtype) for t in parts)
 
 
+def outside_inference_mode(compute: Callable[[], T]) -> T:
+    """``compute()``, in tensors that training may reuse."""
+    if not torch.is_inference_mode_enabled():
+        return compute()
+    with torch.inference_mode(False):
+        return compute()
+
+
 def derive(
     key: Hashable,
     tensors: Sequence[Tensor],
@@ -93,8 +101,7 @@ def derive(
             for new, old in zip(states, old_states, strict=True)
         ):
             return value.get()
-    with torch.inference_mode(False), torch.no_grad():  # Training may reuse it.
-        value = compute()
+    value = outside_inference_mode(compute)
     if is_capturing(tensors[0]):
         return value
     with _lock:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from . import kernels, plain
-from .dtypes import OptTensor, cast, cast_all
+from .dtypes import OptTensor, cast, cast_all, without_autocast
 from .library import is_eager, kernels_check_indices
 from .products import (
     accumulate,
@@ -176,9 +176,7 @@ def widening_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
     It makes no copy of all of ``x`` in that type.
     """
-    if compute_dtype(weight) != weight.dtype:
-        with torch.autocast(weight.device.type, enabled=False):
-            return widening_linear(x, weight, bias)
-    if not is_tall(x):
-        return F.linear(cast(x, weight.dtype), weight.contiguous(), bias)
-    return _Linear.apply(1, x, weight, bias)[0]
+    with without_autocast(x):
+        if not is_tall(x):
+            return F.linear(cast(x, weight.dtype), weight.contiguous(), bias)
+        return _Linear.apply(1, x, weight, bias)[0]

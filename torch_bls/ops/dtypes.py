@@ -1,5 +1,6 @@
 """The types that the kernels take."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -24,6 +25,14 @@ def cast_all(dtype: torch.dtype, *tensors: OptTensor) -> list[Any]:
 
 def widen(x: Tensor) -> Tensor:
     return cast(x, wide(x.dtype))
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[Any]:
+    """Switches autocast off on the device of ``x``, at no cost where it is off."""
+    device = "cpu" if x.is_cpu else x.device.type
+    if torch.is_autocast_enabled(device):
+        return torch.autocast(device, enabled=False)
+    return nullcontext()
 
 
 def by_rows(x: Tensor) -> Tensor:

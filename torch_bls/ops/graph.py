@@ -96,7 +96,7 @@ def _view(adjacency: Tensor, layout: _Layout, ptr: Tensor | None, check: bool) -
     if check:
         layout.check(source, target)
     if ptr is not None and ptr.size(0) > layout.targets:
-        ptr = ptr[: layout.targets + 1]
+        ptr = ptr if ptr.size(0) == layout.targets + 1 else ptr[: layout.targets + 1]
     else:
         nodes = torch.arange(
             layout.targets + 1, dtype=target.dtype, device=target.device

@@ -1,5 +1,6 @@
 """A graph in the layouts that the kernels read. Each is built once, when needed."""
 
+import bisect
 import itertools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch_geometric.index import ptr2index
 
 from . import kernels
+from .cache import outside_inference_mode
 from .streams import Kept, is_capturing
 
 T = TypeVar("T")
@@ -66,8 +68,7 @@ class Graph:
     def derive(self, key: Hashable, compute: Callable[[], T]) -> T:
         """``compute()``, once. Nothing may write to the result."""
         if key not in self._derived:
-            with torch.inference_mode(False), torch.no_grad():
-                value = compute()
+            value = outside_inference_mode(compute)
             if is_capturing(self.by_target.col):
                 return value
             self._derived[key] = Kept(value)
@@ -90,8 +91,8 @@ class Graph:
             ptr = self.by_target.ptr
             if not ptr.is_cpu:
                 return self.num_targets
-            starts = ptr.numpy()
-            self._num_reached = int(starts.searchsorted(starts[-1]))
+            starts = ptr.numpy().data  # Its items cost no operator each.
+            self._num_reached = bisect.bisect_left(starts, starts[-1])
         return self._num_reached
 
     def is_dense(self) -> bool:

@@ -38,6 +38,8 @@ class Readback:
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
     """A copy from the host need not wait for the device."""
+    if tensor.device == device:
+        return tensor
     return tensor.to(device, non_blocking=tensor.is_cpu)
 
 

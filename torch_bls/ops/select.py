@@ -10,7 +10,7 @@ from torch import Tensor
 from . import kernels, plain, reference
 from .cache import derive
 from .checks import check_csr, check_index_type, check_same_device, diagnosed_by
-from .dtypes import wide
+from .dtypes import cast, wide
 from .library import define, kernels_check_indices, uses_kernels
 from .prepared import Graph, Neighbors, Selection
 from .traced import graph_operator
@@ -49,9 +49,12 @@ def _as_pair(prob: Tensor | tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             f"'prob' has {source.size(1)} classes for the sources "
             f"but {target.size(1)} for the targets"
         )
-    dtype = wide(torch.promote_types(source.dtype, target.dtype))
-    source, target = (side.detach().to(dtype).contiguous() for side in (source, target))
-    return source, target
+    dtype = wide(source.dtype if source.dtype == torch.float64 else target.dtype)
+    return _as_matrix(source, dtype), _as_matrix(target, dtype)
+
+
+def _as_matrix(prob: Tensor, dtype: torch.dtype) -> Tensor:
+    return cast(prob.detach() if prob.requires_grad else prob, dtype).contiguous()
 
 
 def select_neighbors(
@@ -155,7 +158,7 @@ def _thresholds(
 ) -> tuple[Tensor, Tensor]:
     graph = neighbors.graph
     run = kernels.select if uses_kernels(graph.device) else reference.select
-    if active is not None:
+    if active is not None and active.device != graph.device:
         active = active.to(graph.device)
     rows = *graph.by_target[:2], graph.loops
     return run(*rows, source, target, *as_fraction(float(rho)), active, False)[:2]

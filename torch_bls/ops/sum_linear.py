@@ -123,10 +123,8 @@ class SumLinear(NamedTuple):
 
     def _differentiable_gradients(self, grad: Tensor) -> tuple[OptTensor, ...]:
         def run(*tensors: OptTensor) -> Tensor:
-            layer = SumLinear(
-                self.neighbors, *cast_all(grad.dtype, *tensors), *self[6:]
-            )
-            return layer._sum_first()
+            fields = self.neighbors, *cast_all(grad.dtype, *tensors), *self[6:]
+            return SumLinear._make(fields)._sum_first()
 
         return None, *plain.differentiate(run, self[1:6], grad), *[None] * 4
 

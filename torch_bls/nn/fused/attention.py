@@ -19,6 +19,8 @@ from .sums import mean_scale
 def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
     if conv.lin is not None and not call.is_bipartite:
         att = torch.cat([conv.att_src, conv.att_dst])
+        if _projects_last(conv, call):
+            return _gat_on_inputs(conv, call, neighbors, att)
         value, scores = _values_and_scores(call.source, conv.lin, att)
         key, query = scores.chunk(2, dim=1)
         query = query if call.num_targets is None else query[: call.num_targets]
@@ -32,6 +34,35 @@ def gat(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
     return _gat_layer(
         conv, call, neighbors, SCALAR, (key, query, value), conv.att_src, edge=edge
     )
+
+
+def _projects_last(conv: Any, call: ConvCall) -> bool:
+    """Whether it is cheaper to sum a GAT's inputs, and to project only the sums."""
+    x, lin = call.source, conv.lin
+    if not (
+        dense.is_tall(x) and conv.heads == 1 and is_plain(lin) and lin.bias is None
+    ):
+        return False
+    if not x.dtype == lin.weight.dtype == dense.compute_dtype(lin.weight):
+        return False
+    width, has_few_targets = lin.weight.size(0), 2 * call.target.size(0) <= x.size(0)
+    return 2 * x.size(1) <= width or (has_few_targets and x.size(1) <= width)
+
+
+def _gat_on_inputs(
+    conv: Any, call: ConvCall, neighbors: Neighbors, att: Tensor
+) -> Tensor:
+    """With one head, the projection commutes with the weighted sum."""
+    x, weight = call.source, conv.lin.weight
+    key, query = dense.linear([x], [_score_weights(weight, att)], None).chunk(2, dim=1)
+    sides, edge = (
+        (key, query[: call.num_targets], x),
+        _edge_scores(conv, call, neighbors),
+    )
+    neighbors = neighbors.with_loops(conv.add_self_loops, not conv.add_self_loops)
+    sums = _attend(conv, neighbors, SCALAR, sides, slope=conv.negative_slope, edge=edge)
+    out = dense.linear([sums], [weight], conv.bias)
+    return out if conv.res is None else out + apply_all(call.target, conv.res)[0]
 
 
 def gatv2(conv: Any, call: ConvCall, neighbors: Neighbors) -> Tensor:
