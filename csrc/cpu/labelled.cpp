@@ -21,13 +21,13 @@ std::tuple<Tensor, Tensor> labelled_rows(Tensor y, Tensor rows, int64_t limit,
   const bool* mask = is_mask ? in.read<bool>("rows", rows, {size}) : nullptr;
   const int64_t* index = is_mask ? nullptr : in.read<int64_t>("rows", rows, {given});
 
-  int64_t known = 0, members = 0, strays = 0, unknown = 0;
+  int64_t known = 0, members = 0, invalid = 0, unknown = 0;
   for (int64_t row = 0; row < limit; ++row) unknown += labels[row] < 0;
   if (is_mask)
     for (int64_t row = 0; row < limit; ++row) known += mask[row] & (labels[row] >= 0);
   else
     for (int64_t i = 0; i < given; ++i) {
-      strays += index[i] < 0 || index[i] >= size;
+      invalid += index[i] < 0 || index[i] >= size;
       known += 0 <= index[i] && index[i] < limit && labels[index[i]] >= 0;
     }
 
@@ -44,7 +44,7 @@ std::tuple<Tensor, Tensor> labelled_rows(Tensor y, Tensor rows, int64_t limit,
     }
     ++members;
   }
-  const int64_t counts[] = {known, members, strays, unknown};
+  const int64_t counts[] = {known, members, invalid, unknown};
   std::copy_n(counts, 4, figure);
   for (int line = 0; line < 4; ++line) {
     int64_t low = INT64_MAX, high = -1;

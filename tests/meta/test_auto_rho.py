@@ -162,7 +162,7 @@ def test_each_relation_has_its_own(device):
 
 
 @pytest.mark.parametrize("how", ["compiled", "checkpointed", "mixed precision"])
-def test_the_same_course_however_the_model_runs(device, compiler, how):
+def test_rho_takes_the_same_values_however_the_model_runs(device, compiler, how):
     data, plain = make_graph().to(device), wrap_convs(Net().to(device))
     model = run = copy.deepcopy(plain)
     if how == "compiled":

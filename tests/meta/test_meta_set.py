@@ -14,10 +14,10 @@ def brute_force(edge_index, y, mask, size):
             links[b].append(a)
 
     def merit(i):
-        heard = [j for j in links[i] if mask[j]]
-        heard = heard or [k for j in links[i] for k in links[j] if mask[k] and k != i]
-        agreeing = sum(y[j] == y[i] for j in heard)
-        return (agreeing / len(heard) if heard else -1), agreeing, -i
+        voters = [j for j in links[i] if mask[j]]
+        voters = voters or [k for j in links[i] for k in links[j] if mask[k] and k != i]
+        agreeing = sum(y[j] == y[i] for j in voters)
+        return (agreeing / len(voters) if voters else -1), agreeing, -i
 
     classes = [[i for i in range(len(y)) if mask[i] and y[i] == c] for c in (0, 1)]
     return sorted(i for nodes in classes for i in sorted(nodes, key=merit)[-size:])

@@ -137,7 +137,7 @@ def test_a_pass_that_fails_leaves_nothing_behind(device, task):
     assert_close(pseudo_loss(model, y, mask), wanted)
 
 
-def test_a_layer_that_sat_out_this_pass_adds_nothing(device, task):
+def test_a_layer_that_did_not_run_in_this_pass_adds_nothing(device, task):
     x, edge_index, y, mask = task
     layers = torch.nn.ModuleList(BLSConv(GCNConv(2, 2)) for _ in range(2))
     for layer in activate(layers.to(device)):

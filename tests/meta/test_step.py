@@ -104,7 +104,7 @@ def test_the_bookkeeping_takes_few_operators(frauds):
     assert len(ops) <= 20, ops
 
 
-def test_a_meta_node_is_judged_where_the_loader_put_it(frauds):
+def test_a_meta_node_is_read_where_the_loader_put_it(frauds):
     """As a seed of a disjoint batch, it may have another time and so other logits."""
     [b], model = batches_of(frauds, 1, disjoint=True), MODELS["MLP"]()
     meta, reweighter = frauds[1], MetaReweighter(model)

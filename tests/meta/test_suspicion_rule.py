@@ -105,7 +105,7 @@ def test_diagnostics():
     assert figures["meta_loss"] > 0
 
 
-def test_without_a_meta_set_the_logits_judge_uncorrected():
+def test_without_a_meta_set_the_logits_are_not_corrected():
     x, y = torch.randn(200, 3).double(), (torch.arange(200) < 60).long()
     head, history = Linear(3, 1).double(), []
     reweighter, optimizer = MetaReweighter(head), torch.optim.SGD(head.parameters(), 1)

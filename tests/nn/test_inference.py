@@ -73,7 +73,7 @@ def test_equals_the_full_batch(device, make, name, wrapped):
 @pytest.mark.parametrize("has_hub", [False, True])
 def test_two_hops_cost_a_bounded_multiple_of_the_graph(device, has_hub):
     edge_index = make_edges(3000, count=6000, device=device)
-    if has_hub:  # It hears half of the edges, and every chunk hears it.
+    if has_hub:  # Half of the edges end in it, and it reaches every chunk.
         edge_index[1, :3000], edge_index[0, 3000:4000] = 7, 7
     x = torch.randn(3000, 4, device=device).double()
     conv, sizes = selecting(pyg.GCNConv(4, 4)).to(x), []

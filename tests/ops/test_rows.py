@@ -60,11 +60,11 @@ def test_rows_are_found_as_in_plain_python(seed, run):
         if y[row] >= 0
     ]
     assert table[:, : len(wanted)].t().tolist() == wanted
-    strays = sum(not 0 <= row < len(y) for row in listed)
+    invalid = sum(not 0 <= row < len(y) for row in listed)
     assert figures[:4].tolist() == [
         len(wanted),
         len(members),
-        strays,
+        invalid,
         (y[:limit] < 0).sum(),
     ]
     lines = list(zip(*wanted, strict=True))

@@ -1,4 +1,7 @@
-"""From a sample to a batch whose edges the layers read with no hash, sort or check."""
+"""Turning a sample into a batch, whose edges are declared as sorted by target.
+
+Layers then read them without hashing, sorting or checking them.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -89,7 +92,7 @@ class _Batches:
         for key, name, values in found:
             rows = out.node if key is None else out.node[key]
             _nodes(batch, key)[name] = gather_rows(values, rows)
-        _hand_over(batch)
+        _declare_edges(batch)
         return batch if self.transform is None else self.transform(batch)
 
 
@@ -123,7 +126,7 @@ def _plain_features(data: Any) -> Iterator[tuple[str | None, str, Tensor]]:
                 yield store._key, name, values
 
 
-def _hand_over(batch: Any) -> None:
+def _declare_edges(batch: Any) -> None:
     object.__setattr__(batch, "__class__", _SAMPLED.get(type(batch), type(batch)))
     for store in batch.edge_stores:
         if (edges := store.get("edge_index")) is not None:

@@ -1,4 +1,4 @@
-"""Making the meta set ride along in every mini-batch."""
+"""Adding the meta set to the seeds of every mini-batch."""
 
 import functools
 from typing import Any, TypeVar
@@ -42,8 +42,8 @@ def add_meta_seeds(
             it is no input, its own time. A labelled edge has its ``edge_label_time``.
     """
     if isinstance(loader, NodeLoader):
-        riders = _meta_nodes(loader, meta, meta_time)
-        loader.node_sampler = MetaSeeds(loader.node_sampler, riders)
+        seeds = _meta_nodes(loader, meta, meta_time)
+        loader.node_sampler = MetaSeeds(loader.node_sampler, seeds)
     elif isinstance(loader, LinkLoader):
         if meta_time is not None:
             raise ValueError("Labelled edges have their own times; drop 'meta_time'")

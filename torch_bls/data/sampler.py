@@ -123,11 +123,11 @@ class CSRSampler(BaseSampler):
         for key, nodes in seeds.items():
             check_index_type("seeds", nodes)
             check_range("seeds", nodes, self._sizes[key])
-        nobody = torch.empty(0, dtype=torch.long)
+        no_seeds = torch.empty(0, dtype=torch.long)
         part = sample_subgraph(
             self._relations,
             self._fanouts,
-            seeds | {key: nobody for key in self._sizes if key not in seeds},
+            seeds | {key: no_seeds for key in self._sizes if key not in seeds},
             self._seed_time(seeds, time),
             self.disjoint,
             self.temporal_strategy == "last",

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..nn import BLSConv
+from ..nn.layer_call import LayerCall
 from ..nn.node_types import declared_types
-from ..nn.pseudo_labels import LayerCall
 from ..nn.record import Pass, take
 from ..ops.checks import check_range
 from .labels import Labels

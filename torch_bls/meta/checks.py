@@ -1,4 +1,4 @@
-"""What the reweighter refuses: logits that it cannot weight, or match to the head."""
+"""The reweighter's checks of the logits, and of their match with the head's rows."""
 
 import math
 
@@ -13,7 +13,7 @@ from .nodes import Nodes
 from .ranks import Ranks
 
 _MANY = 32  # rows, of which true logits would hardly all lie between 0 and 1
-DO_NOT_CUT = (
+SLICING_ADVICE = (
     "The meta set follows a batch's seeds, so cut nothing to [:batch_size]. Pass the "
     "model's whole output, all of 'y' and 'n_id', and 'batch_size'. A model that cuts "
     "its own rows must keep the first batch.num_sampled_nodes[0]."
@@ -30,7 +30,7 @@ def check_shapes(logits: Tensor, labels: Labels, meta: Nodes | None) -> None:
     check_logits(logits, labels.train)
     if meta is not None:
         if labels.is_batch and len(logits) < meta.num_rows:
-            raise ValueError(f"'logits' has only {len(logits)} rows. {DO_NOT_CUT}")
+            raise ValueError(f"'logits' has only {len(logits)} rows. {SLICING_ADVICE}")
         check_logits(logits, meta)
         if not (meta.has_benign and meta.num_classes > 1):
             raise ValueError("The meta set needs labelled nodes of both classes")
@@ -68,7 +68,7 @@ def check_head(last: HeadPass | None, rows: Tensor | None) -> None:
         )
 
 
-def need_a_look(low: float, high: float) -> bool:
+def are_suspect(low: float, high: float) -> bool:
     """Whether logits within these bounds could fail :func:`check_values`."""
     return not -math.inf < low <= high < math.inf or 0 <= low <= high <= 1
 

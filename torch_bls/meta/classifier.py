@@ -1,7 +1,7 @@
-"""First-order gradients of a head's loss, on a stand-in for the head."""
+"""The gradients that Eq. 1 and 2 need, computed without touching the model's head."""
 
 import copy
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,16 +14,7 @@ from ..ops.dtypes import widen
 from .head import LINEAR, Head, HeadCall, HeadPass
 from .losses import cross_entropy, residual
 from .nodes import Nodes
-
-
-class Classifier(Protocol):
-    weights: list[Tensor]
-
-    def gradient(self, weights: list[Tensor], nodes: Nodes) -> list[Tensor]:
-        """The gradient of the nodes' mean loss at these weights."""
-
-    def inner_products(self, direction: list[Tensor], nodes: Nodes) -> Tensor:
-        """Each node's gradient at the current weights, times ``direction``."""
+from .paper_rule import Classifier
 
 
 def classifier_of(

@@ -37,10 +37,10 @@ class HeadPass(NamedTuple):
 class _Tap(Record[HeadCall]):
     """A forward hook. In a copy or a pickle of the model it does nothing."""
 
-    listening = False
+    is_enabled = False
 
     def __call__(self, module: Module, args: Any, kwargs: Any, out: Any) -> None:
-        if self.listening and not (is_recomputing() or is_exporting()):
+        if self.is_enabled and not (is_recomputing() or is_exporting()):
             current = self.current(module.training)
             if current.has_grad:  # Of several calls, the last stands for the head.
                 current.calls = [HeadCall(module, args, kwargs, out)]
@@ -59,22 +59,22 @@ class Head:
         # An MLP represents a node best at the input of its last layer.
         last = find_head(self.parts[0])
         self._feature_layer = last if isinstance(last, LINEAR) else self.parts[0]
-        self._taps = {module: _Tap() for module in [*self.parts, self._feature_layer]}
-        for module, tap in self._taps.items():
-            tap.listening = True
-            handle = module.register_forward_hook(tap, with_kwargs=True)
+        self._hooks = {module: _Tap() for module in [*self.parts, self._feature_layer]}
+        for module, hook in self._hooks.items():
+            hook.is_enabled = True
+            handle = module.register_forward_hook(hook, with_kwargs=True)
             weakref.finalize(self, handle.remove)
-        weakref.finalize(self, Watch(model, self._taps).remove)
+        weakref.finalize(self, Watch(model, self._hooks).remove)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Copied along with its model, as a spawned process gets it, it listens on."""
+        """Copied along with its model, as a spawned process gets it, its hooks stay on."""
         vars(self).update(state)
-        for tap in self._taps.values():
-            tap.listening = True
+        for hook in self._hooks.values():
+            hook.is_enabled = True
 
     def take(self) -> HeadPass | None:
-        records = [(tap, module.training) for module, tap in self._taps.items()]
-        passes = dict(zip(self._taps, take(records), strict=True))
+        records = [(hook, module.training) for module, hook in self._hooks.items()]
+        passes = dict(zip(self._hooks, take(records), strict=True))
         if (last := passes[self._feature_layer]) is None or not last.calls:
             return None
         [call] = last.calls

@@ -7,10 +7,10 @@ from torch import Tensor
 from ..ops.aggregate import spread
 from ..ops.graph import Graph, Neighbors
 from .calls import Call
-from .total_loss import WeightedLabels
+from .paper_rule import WeightedLabels
 
 
-def borrow_labels(
+def propagate_labels(
     calls: list[Call], known: dict[str, WeightedLabels], num_classes: int
 ) -> dict[str, Tensor]:
     """Gives each reachable type the labels of its nearest labelled neighbours.

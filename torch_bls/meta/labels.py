@@ -8,7 +8,7 @@ from ..nn.node_types import as_key
 from ..ops.checks import check_index_type
 from ..ops.rows import Readback, moved
 from .nodes import Nodes, ask_bounds, ask_labelled
-from .total_loss import WeightedLabels
+from .paper_rule import WeightedLabels
 
 NodeType = str | tuple[str, ...] | None
 

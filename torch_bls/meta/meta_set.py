@@ -90,7 +90,7 @@ def _votes(edges: Any, label: Tensor, labels: Labels, node_type: NodeType) -> Te
         edges, size = _as_one_graph(
             edges, max(size, _count(edges, node_type)), node_type
         )
-        # Of a node's several rows, the highest label speaks for it.
+        # Of a node's several rows, the highest label is its label.
         at_node = label.new_full((size,), -1).scatter_reduce_(0, ends[0], label, "amax")
         return _neighbor_votes(edges, at_node, num_classes)[ends[0]]
 
@@ -99,8 +99,8 @@ def _votes(edges: Any, label: Tensor, labels: Labels, node_type: NodeType) -> Te
     own = (label[:, None] == torch.arange(num_classes, device=label.device)).long()
     at_node = own.new_zeros(2 * size, num_classes)
     at_node.index_add_(0, ends[0], own).index_add_(0, ends[1], own)
-    echoes = 2 + 2 * (ends[0] == ends[1])[:, None]  # of an edge's own label
-    return at_node[ends].sum(dim=0) - echoes * own
+    own_votes = 2 + 2 * (ends[0] == ends[1])[:, None]  # An edge must not count itself.
+    return at_node[ends].sum(dim=0) - own_votes * own
 
 
 def _count(edges: Any, node_type: NodeType) -> int:
@@ -159,16 +159,16 @@ def _neighbor_votes(edges: Tensor, label: Tensor, num_classes: int) -> Tensor:
         node, other = map(torch.cat, zip(*parts, strict=True))
         return node, other.masked_fill_(node == other, len(label))  # a spare row
 
-    voter, receiver = links_of(label >= 0)
-    slots = receiver.mul_(num_classes).add_(label.index_select(0, voter))
+    voter, neighbor = links_of(label >= 0)
+    slots = neighbor.mul_(num_classes).add_(label.index_select(0, voter))
     near = slots.bincount(minlength=(len(label) + 1) * num_classes)
     near = near.view(-1, num_classes)
     near[-1] = 0
-    is_lonely = (label >= 0) & (near[:-1].amax(dim=1) == 0)
-    if not is_lonely.any():
+    has_no_votes = (label >= 0) & (near[:-1].amax(dim=1) == 0)
+    if not has_no_votes.any():
         return near
 
-    node, other = links_of(is_lonely)
+    node, other = links_of(has_no_votes)
     pairs, count = (node * len(near) + other).unique(return_counts=True)
     node, other = pairs // len(near), pairs % len(near)
     far = near.index_select(0, other)

@@ -51,9 +51,9 @@ def ask_labelled(
         fractions = host.ask((y.frac().abs() > 0).sum().view(1))
 
     def finish() -> Nodes:
-        count, size, strays, unknown, *bounds = map(int, answer())
+        count, size, invalid, unknown, *bounds = map(int, answer())
         (_, low, _, first_id), (last, high, _, last_id) = bounds[:4], bounds[4:]
-        if strays or (fractions and any(fractions())):  # These two name the fault.
+        if invalid or (fractions and any(fractions())):  # These two raise the error.
             as_labels(y.index_select(0, as_index(name, rows, len(y), limit)))
         columns = (table if table.size(1) == count else table[:, :count]).unbind()
         sizes = size, last + 1, high + 1, low == 0, len(y), unknown

@@ -1,6 +1,6 @@
-"""Judging a rho by how well a layer's output at it predicts the training labels.
+"""Scoring a rho by how well a layer's output at it predicts the training labels.
 
-The model's own gradient cannot judge that, since its weights have adapted to the
+The model's own gradient cannot measure that, since its weights have adapted to the
 current rho. So each output gets a linear readout of its own, in closed form.
 """
 
@@ -19,15 +19,13 @@ from .calls import ModelPass
 from .hetero import fit_rows
 from .labels import Labels
 from .losses import fraud_logit
+from .paper_rule import WeightedLabels
 from .ranks import Ranks
-from .total_loss import WeightedLabels
 
 # Chosen on validation nodes; docs/method.md has the formulas.
 _MAX_ROWS = 4096
 _RIDGE = 0.3  # for each feature, over the effective number of rows
-_SKIP_PATH = (
-    0.4  # the share of the score's rest that the input explains if there is one
-)
+_SKIP_PATH = 0.4  # The input explains this share of the residual if there is one.
 
 
 @torch.no_grad()
@@ -35,7 +33,7 @@ def search_rho(
     last: ModelPass,
     labels: Labels,
     known: dict[str, WeightedLabels],
-    borrowed: dict[str, Tensor],
+    propagated: dict[str, Tensor],
     distributed: bool,
 ) -> None:
     """One step of each layer's search. Only one with a probe waits for the device."""
@@ -51,7 +49,7 @@ def search_rho(
             if kind in known:
                 rows = _labelled_rows(*known[kind], scores, size)
             else:
-                mass = fit_rows(borrowed[kind], size)
+                mass = fit_rows(propagated[kind], size)
                 rows = _sample(
                     mass[:, 0], mass[:, 1:].sum(1), mass.new_zeros(size), size
                 )
@@ -81,8 +79,8 @@ def _compare(probe: Probe, rows: _Rows, rho: float) -> Tensor:
         return rows.weight * (rows.label - fitted[..., 0].clamp(0, 1)).square()
 
     # Where a skip path carries the layer's input, selection must add to that.
-    rest, rest_beside_input = (rows.score - here[..., 1]).square() @ rows.weight
-    has_skip = rest_beside_input < (1 - _SKIP_PATH) * rest
+    residual, with_input = (rows.score - here[..., 1]).square() @ rows.weight
+    has_skip = with_input < (1 - _SKIP_PATH) * residual
     before, after = (errors(torch.where(has_skip, f[1], f[0])) for f in (here, there))
     if rho == 1:  # Nor is it worth starting for what later layers find by themselves.
         model = errors(_fit([targets[:, 1:]], targets[:, :1], rows.weight)[0])
@@ -139,10 +137,8 @@ def _labelled_rows(
 
 def _sample(benign: Tensor, fraud: Tensor, score: Tensor, count: int) -> _Rows:
     """Balances the classes. Of many nodes with weight, priority sampling takes some."""
-    benign, fraud = (
-        benign / benign.sum(),
-        fraud / fraud.sum(),
-    )  # NaN: a class is missing.
+    # The weights are NaN where a class is missing.
+    benign, fraud = benign / benign.sum(), fraud / fraud.sum()
     weight = F.pad(benign + fraud, (0, 1))
     # Evenly spread numbers stand in for random ones, and leave the generator alone.
     draw = (torch.arange(len(weight), device=weight.device) * 40503 % 65537 + 1) / 65537

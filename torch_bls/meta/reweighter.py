@@ -15,9 +15,10 @@ from .calls import take_pass
 from .head import Head
 from .labels import NodeType
 from .losses import cross_entropy
+from .paper_rule import WeightedLabels
 from .step import read_step
 from .supervision import supervise
-from .total_loss import WeightedLabels, total_loss
+from .total_loss import total_loss
 from .weighing import RULES, Weigher
 
 STATE_VERSION = 1

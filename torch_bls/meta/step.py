@@ -1,7 +1,7 @@
 """Reading the arguments of one step, in one wait for the device.
 
-The checks that need values first see only a few figures of the whole batch. Where
-those are in doubt, a check looks at the rows themselves and names the fault.
+The checks first read only a few summary numbers of the whole batch, such as its
+lowest and highest logit. If those look wrong, a slower check reads the rows.
 """
 
 import math
@@ -14,7 +14,7 @@ from torch import Tensor
 from ..ops.checks import check_index_type
 from ..ops.inputs import as_global_ids, check_set
 from ..ops.rows import Readback, locate, moved
-from .checks import DO_NOT_CUT, need_a_look
+from .checks import SLICING_ADVICE, are_suspect
 from .labels import Labels, NodeType, as_ends
 from .nodes import Nodes, ask_bounds, ask_labelled, check_weights
 from .suspicion_rule import Suspicion
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     global_ids: Tensor | None  # of each row of `y`; None: row i is node i
     batch_size: int | None
     has_n_id: bool
-    has_odd_logits: bool
+    has_suspect_logits: bool
     has_cleared_frauds: bool
 
 
@@ -62,7 +62,7 @@ def read_step(
         ids,
         batch_size,
         has_n_id=n_id is not None,
-        has_odd_logits=need_a_look(*bounds()),
+        has_suspect_logits=are_suspect(*bounds()),
         has_cleared_frauds=cleared is not None and cleared()[0] > 1,
     )
 
@@ -75,7 +75,7 @@ def _global_ids(
         return ends[0].contiguous() if ends is not None and len(ends) == 1 else None
     check_index_type("n_id", n_id)
     if n_id.shape != y.shape[:1]:
-        advice = f". {DO_NOT_CUT}" if has_meta and n_id.dim() == 1 else ""
+        advice = f". {SLICING_ADVICE}" if has_meta and n_id.dim() == 1 else ""
         raise ValueError(
             f"'n_id' needs one global id for each of the {len(y)} rows of 'y' "
             f"(got the shape {list(n_id.shape)}){advice}"
@@ -117,11 +117,11 @@ def _missing(
     error: IndexError, rows: Tensor, n_id: Tensor | None, batch_size: int | None
 ) -> Exception:
     if n_id is None:
-        return IndexError(f"{error}. In a mini-batch, pass 'n_id'. {DO_NOT_CUT}")
-    advice = DO_NOT_CUT
+        return IndexError(f"{error}. In a mini-batch, pass 'n_id'. {SLICING_ADVICE}")
+    advice = SLICING_ADVICE
     if len(n_id) != batch_size:
         advice = "Give the loader this meta set, as meta= or through add_meta_seeds."
-        advice += f" {DO_NOT_CUT}" if batch_size is None else ""
+        advice += f" {SLICING_ADVICE}" if batch_size is None else ""
     return ValueError(
         f"{int((rows < 0).sum())} of the {len(rows)} meta nodes are not in this batch. "
         + advice

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .calls import ModelPass
-from .hetero import as_weighted_labels, borrow_labels
+from .hetero import as_weighted_labels, propagate_labels
 from .labels import Labels
 from .readout import search_rho
 from .total_loss import PseudoPrediction
@@ -20,9 +20,9 @@ def supervise(
     It also switches their layers' selection on, and advances the search for rho.
     """
     known, num_classes = labels.at_nodes(theta), labels.train.num_classes
-    borrowed = borrow_labels(last.calls, known, num_classes)
+    propagated = propagate_labels(last.calls, known, num_classes)
     by_type = {
-        kind: as_weighted_labels(mass) for kind, mass in borrowed.items()
+        kind: as_weighted_labels(mass) for kind, mass in propagated.items()
     } | known
     # A layer that no label reaches goes on keeping every edge.
     calls = [call for call in last.calls if by_type.keys() >= set(call.types)]
@@ -46,5 +46,5 @@ def supervise(
         for layer in classifiers:
             layer.on_loss()
     if last.searching:
-        search_rho(last._replace(calls=calls), labels, known, borrowed, distributed)
+        search_rho(last._replace(calls=calls), labels, known, propagated, distributed)
     return predictions

@@ -1,8 +1,8 @@
-"""The default rule: balanced classes, less the labels that look wrong.
+"""The default rule: it balances the classes, and lowers the labels that look wrong.
 
 The paper's weights hand most of the loss to one class or the other from step to
 step. Here each class keeps its share. The meta gradient corrects the head, and the
-corrected head judges each label, on average over the run.
+corrected head's fraud logit, averaged over the run, says how doubtful a label is.
 """
 
 from collections.abc import Callable

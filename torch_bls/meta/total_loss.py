@@ -1,4 +1,8 @@
-"""Eq. 7: the model's loss and those of its pseudo classifiers, under one weighting."""
+"""Eq. 7: the model's loss and those of its pseudo classifiers, under one weighting.
+
+Every term is the ``weighted_loss`` of Eq. 3: the cross entropy of each training node,
+times its weight ``theta``. The weights come from Eq. 2, or from another rule.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -6,15 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..nn.pseudo_classifier import as_logits
-from ..ops.cross_entropy import weighted_cross_entropy
-
-
-class WeightedLabels(NamedTuple):
-    """The training nodes: row ``rows[i]`` of the logits has the label ``y[i]``."""
-
-    rows: Tensor
-    y: Tensor
-    theta: Tensor  # from Eq. 2, or from another rule
+from .paper_rule import WeightedLabels, weighted_loss
 
 
 class PseudoPrediction(NamedTuple):
@@ -47,8 +43,3 @@ def add_pseudo_losses(loss: Tensor, layers: Iterable[PseudoPrediction]) -> Tenso
     for layer in layers:
         loss = loss + weighted_loss(layer.logits, layer.labels)
     return loss
-
-
-def weighted_loss(logits: Tensor, labels: WeightedLabels) -> Tensor:
-    """Eq. 3: ``-sum_i theta_i * (y_i * log(p_i) + (1 - y_i) * log(1 - p_i))``."""
-    return weighted_cross_entropy(logits, labels.rows, labels.y, labels.theta)

@@ -1,4 +1,4 @@
-"""One step's weights: checking its input, remembering its rows, and asking the rule."""
+"""Computing one step's weights with the chosen rule, and updating the nodes' state."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -55,7 +55,7 @@ class Weigher:
         ranks = Ranks(len(train.ids), logits.device, self._distributed)
 
         with torch.no_grad(), without_autocast(logits):
-            if step.has_odd_logits or ranks.count > 1 or (last and last.displaced):
+            if step.has_suspect_logits or ranks.count > 1 or (last and last.displaced):
                 used = train.ids if meta is None else torch.cat([train.ids, meta.ids])
                 checks.check_values(logits, used, self._head, last, rows, ranks)
             if ranks.rows == 0:
@@ -65,9 +65,9 @@ class Weigher:
 
             theta = of_meta = None
             if meta is None or last is None or rows is None:
-                judged = fraud_logit(logits.index_select(0, train.ids))
+                fraud_logits = fraud_logit(logits.index_select(0, train.ids))
             else:
-                judged = corrected_logits(
+                fraud_logits = corrected_logits(
                     last.features, rows, logits, train, meta, ranks
                 )
                 of_meta = logits.index_select(0, meta.ids), meta.y
@@ -75,7 +75,7 @@ class Weigher:
                     classifier = classifier_of(self._head, last, logits, rows)
                     theta = paper_weights(classifier, train, meta, lr, floor, ranks)
             if callable(rule):
-                theta = _ask(rule, ranks.join(logits[train.ids]), y)
+                theta = _custom_weights(rule, ranks.join(logits[train.ids]), y)
 
             (first, last_id), top = train.id_range, train.num_classes - 1
             if ranks.count > 1:
@@ -84,7 +84,7 @@ class Weigher:
                 raise IndexError(f"Node ids must not be negative (got {first})")
             self.suspicion.cover(last_id + 1, logits.device)
             self._forget_unlabelled(step, ranks)
-            self.suspicion.update(ids, y, ranks.join(judged))
+            self.suspicion.update(ids, y, ranks.join(fraud_logits))
             if theta is None:
                 trusted = ranks.join(step.is_meta.index_select(0, train.ids))
                 theta = self.suspicion.weights(ids, y, trusted, top + 1, floor)
@@ -121,7 +121,9 @@ class Weigher:
         self.suspicion.forget(ranks.gather(ids))
 
 
-def _ask(rule: Callable[[Tensor, Tensor], Tensor], logits: Tensor, y: Tensor) -> Tensor:
+def _custom_weights(
+    rule: Callable[[Tensor, Tensor], Tensor], logits: Tensor, y: Tensor
+) -> Tensor:
     weight = rule(logits, y)
     if not isinstance(weight, Tensor) or weight.shape != y.shape:
         raise ValueError(f"'rule' must return one weight for each of the {len(y)} rows")

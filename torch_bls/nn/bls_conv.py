@@ -1,4 +1,4 @@
-"""Eq. 4-6: a conv that aggregates only the neighbours that resemble a node."""
+"""The layer that applies Eq. 4-6, which are in ``neighborhood.py``, to a PyG conv."""
 
 from collections.abc import Sequence
 from typing import Any, final
@@ -9,13 +9,15 @@ from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
 from ..ops.graph import Graph, Neighbors
-from ..ops.select import edge_mask, select
+from ..ops.select import edge_mask
 from . import export, state
 from .conv_call import EDGE_ARGS, ConvCall, argument_names, as_names
 from .conv_wrapper import ConvWrapper, reaching
 from .fused import fused_forward, obstacle
+from .layer_call import LayerCall
+from .neighborhood import PseudoLabels, aggregate, filtered_neighborhood, pseudo_labels
 from .probe import probed
-from .pseudo_labels import LayerCall, PseudoLabels, make_classifier, predict
+from .pseudo_classifier import make_classifier
 from .record import Pass, Record, is_exporting, is_recomputing
 from .reminders import Reminders
 from .rho import Rho, RhoArgument, Share
@@ -132,16 +134,13 @@ class BLSConv(ConvWrapper):
 
         # A reentrant checkpoint switches gradients off in the middle of a pass.
         with torch.set_grad_enabled(current is None or current.has_grad):
-            labels = predict(self.classifier, call)  # Eq. 4
+            labels = pseudo_labels(self.classifier, call)  # Eq. 4
 
         def run(share: Share) -> Any:
             if graph is None:
                 return call.run(None, ())
             kept = _keep(graph, labels, share, is_active)  # Eq. 5
-            if fused is not None:  # Eq. 6
-                return fused(kept)
-            mask = None if kept.selection is None else edge_mask(kept)
-            return call.run(mask, self._edge_args)
+            return aggregate(call, kept, fused, self._edge_args)  # Eq. 6
 
         out, probe = probed(run, share, other, call) if other else (run(share), None)
         if current is not None:
@@ -161,7 +160,7 @@ class BLSConv(ConvWrapper):
 
     def _neighbors(self, call: ConvCall) -> Neighbors:
         """Eq. 4 and 5 alone, outside of any pass."""
-        labels = predict(self.classifier, call)
+        labels = pseudo_labels(self.classifier, call)
         return _keep(call.graph(), labels, self._rho.share, self.supervised)
 
     def why_not_fused(
@@ -212,5 +211,4 @@ def _keep(
 ) -> Neighbors:
     if not _may_drop(share, is_active):
         return Neighbors(graph)
-    source, target = labels.probabilities()
-    return select(graph, (source, target[: graph.num_targets]), share.tensor, is_active)
+    return filtered_neighborhood(graph, labels, share.tensor, is_active)

@@ -147,11 +147,11 @@ class BLSLayer(torch.nn.Module):
         """Takes each relation's edges, or one ``edge_index`` and its types."""
         if isinstance(relations, Tensor):
             relations = _split(relations, edge_type, len(self.convs))
-        heard = [
+        aggregated = [
             conv(x, edges, num_targets=num_targets)
             for conv, edges in zip(self.convs, relations, strict=True)
         ]
-        out = self.join(torch.cat([x[:num_targets], *heard], dim=1)).relu()
+        out = self.join(torch.cat([x[:num_targets], *aggregated], dim=1)).relu()
         return F.dropout(out, self.dropout, self.training)
 
 

@@ -106,6 +106,11 @@ class ConvCall:
         return index_tensors(self.adjacency)[-1].size(-1)
 
     @property
+    def is_pair_reversed(self) -> bool:
+        """With ``flow="target_to_source"``, PyG reads a pair as (target, source)."""
+        return self.is_bipartite and self.conv.flow == "target_to_source"
+
+    @property
     def has_features(self) -> bool:
         sides = self.source, self.target
         return all(isinstance(x, Tensor) and x.is_floating_point() for x in sides)
@@ -123,7 +128,7 @@ class ConvCall:
         return x.movedim(self.conv.node_dim, 0).flatten(1, -2).mean(dim=1)
 
     def ends(self) -> tuple[Tensor, Tensor]:
-        """The node that sends and the node that receives, for each edge."""
+        """The source and the target of each edge's message."""
         source, target = endpoints(self.adjacency)
         is_flipped = self.conv.flow == "target_to_source"
         return (target, source) if is_flipped else (source, target)
@@ -132,10 +137,9 @@ class ConvCall:
         adjacency = self.adjacency
         check_same_device(x=self.target, edge_index=adjacency)
         dim = self.conv.node_dim if self.target.dim() > 2 else 0
-        # With this flow PyG also reads a pair as (target, source).
         sizes = self.source.size(dim), self.target.size(dim)
+        sources, targets = sizes[::-1] if self.is_pair_reversed else sizes
         flip = self.conv.flow == "target_to_source"
-        sources, targets = sizes[::-1] if flip and self.is_bipartite else sizes
         return graph_of(adjacency, sources, targets, not self.is_bipartite, flip)
 
     def check_per_edge(self, name: str, value: Tensor) -> None:

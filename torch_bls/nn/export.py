@@ -9,7 +9,7 @@ from torch_geometric.nn import GATConv
 from ..ops import reference
 from ..ops.select import as_fraction
 from .conv_call import ConvCall
-from .pseudo_labels import predict
+from .neighborhood import pseudo_labels
 
 
 def select(layer: Any, call: ConvCall) -> Tensor | None:
@@ -22,7 +22,7 @@ def select(layer: Any, call: ConvCall) -> Tensor | None:
         torch._check(call.target.size(0) >= 2)
     if layer.rho == 1:
         return None
-    prob_source, prob_target = predict(layer.classifier, call).probabilities()
+    prob_source, prob_target = pseudo_labels(layer.classifier, call).probabilities()
     source, target = call.ends()
     keep = ~layer.supervised
     if not call.is_bipartite:

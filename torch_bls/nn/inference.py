@@ -130,10 +130,8 @@ def _run(
     num_targets = len(x)
     if part is not None:
         nodes, edges = part.node[NODE].to(x.device), part.edge[EDGE].to(x.device)
-        x, edge_index = (
-            x.index_select(0, nodes),
-            declare_sorted(part.edge_index[EDGE].to(device)),
-        )
+        x = x.index_select(0, nodes)
+        edge_index = declare_sorted(part.edge_index[EDGE].to(device))
         num_targets = sum(part.num_nodes[NODE][: layer.hops])
         per_edge = {name: t.index_select(0, edges) for name, t in per_edge.items()}
     return layer.forward(

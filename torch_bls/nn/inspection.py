@@ -13,9 +13,11 @@ from ..ops.inputs import as_labels
 from .bls_conv import BLSConv
 from .conv_call import ConvCall
 from .modes import evaluating
+from .neighborhood import affinity, pseudo_labels
 from .node_types import as_key, declared_types
-from .pseudo_labels import predict
 from .wrap import find_layers
+
+__all__ = ["LayerSelection", "SelectionReport", "affinity", "inspect_selection"]
 
 _CLASSES = ("benign", "fraud")
 
@@ -86,14 +88,14 @@ def inspect_selection(
         raise ValueError("The model has no BLSConv, and so selects nothing")
     report = SelectionReport()
 
-    def note(name: str, layer: BLSConv, args: Any, kwargs: Any) -> None:
+    def add(name: str, layer: BLSConv, args: Any, kwargs: Any) -> None:
         kwargs = {key: arg for key, arg in kwargs.items() if key != "num_targets"}
         call = ConvCall(layer.conv, layer._names, args, kwargs)
         report.append(_describe(name, layer, call, _labels_of_ends(name, layer, y)))
 
     with evaluating([model]), contextlib.ExitStack() as hooks:
         for name, layer in layers.items():
-            hook = functools.partial(note, name)
+            hook = functools.partial(add, name)
             hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
         model(*inputs, **named_inputs)
     return report
@@ -111,11 +113,6 @@ def _labels_of_ends(
     return [y, y]
 
 
-def affinity(source: Tensor, target: Tensor) -> Tensor:
-    """Eq. 5, from the ``[E, C]`` pseudo labels at the two ends of each edge."""
-    return 1 - (source - target).abs().sum(dim=1)
-
-
 def _describe(
     name: str, layer: BLSConv, call: ConvCall, labels: list[Tensor | None]
 ) -> LayerSelection:
@@ -123,17 +120,17 @@ def _describe(
     mask = layer.select(call.x, call.adjacency)
     affinities = torch.full(mask.shape, torch.nan, device=mask.device)
     if call.has_features:
-        source, target = predict(layer.classifier, call).probabilities()
+        source, target = pseudo_labels(layer.classifier, call).probabilities()
         affinities = affinity(source[ends[0]], target[ends[1]])
 
     by_class = torch.full((2, 2), torch.nan)
     if labels[0] is not None and labels[1] is not None:
-        sender, receiver = (
+        at_source, at_target = (
             as_labels(y).to(ends.device)[end].clamp(max=1)
             for y, end in zip((labels[0], labels[1]), ends, strict=True)
         )
-        known = (sender >= 0) & (receiver >= 0)
-        cell = (2 * sender + receiver)[known]
+        known = (at_source >= 0) & (at_target >= 0)
+        cell = (2 * at_source + at_target)[known]
         kept, total = cell[mask[known]].bincount(minlength=4), cell.bincount(None, 4)
         by_class = (kept / total).view(2, 2).cpu()
     kept_share = float(mask.double().mean())

@@ -11,7 +11,7 @@ from .conv_call import ConvCall
 from .modes import evaluating
 from .rho import Share
 
-_MODAL = (torch.nn.Dropout, torch.nn.AlphaDropout, torch.nn.Dropout1d, torch.nn.RReLU)
+_RANDOM = (torch.nn.Dropout, torch.nn.AlphaDropout, torch.nn.Dropout1d, torch.nn.RReLU)
 
 
 class Probe(NamedTuple):
@@ -26,15 +26,14 @@ def probed(
     run: Callable[[Share], Any], current: Share, other: Share, call: ConvCall
 ) -> tuple[Any, Probe]:
     """``run(current)`` and the probe. Hooks on the conv see the real call last."""
-    is_modal = _depends_on_mode(call.conv)  # Dropout would drown the difference.
-    with torch.no_grad(), evaluating([call.conv] if is_modal else []):
+    needs_eval = _depends_on_mode(call.conv)  # Dropout would drown the difference.
+    with torch.no_grad(), evaluating([call.conv] if needs_eval else []):
         at_other = _first(run(other))
-        at_current = _first(run(current)) if is_modal else None
+        at_current = _first(run(current)) if needs_eval else None
     out = run(current)
     if at_current is None:
         at_current = _first(out).detach().clone()  # The model may go on in place.
-    is_flipped = call.is_bipartite and call.conv.flow == "target_to_source"
-    parts = call.source if is_flipped else call.target, at_current, at_other
+    parts = call.source if call.is_pair_reversed else call.target, at_current, at_other
     return out, Probe(*(call.rows(part) for part in parts))
 
 
@@ -50,6 +49,6 @@ def _depends_on_mode(conv: Module) -> bool:
         rate = getattr(module, "dropout", 0)
         if any(rate) if isinstance(rate, list) else rate:
             return True
-        if isinstance(module, _MODAL) or hasattr(module, "running_mean"):
+        if isinstance(module, _RANDOM) or hasattr(module, "running_mean"):
             return True
     return False

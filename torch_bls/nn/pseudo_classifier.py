@@ -1,16 +1,18 @@
-"""Eq. 4: a node's pseudo label, from its representation."""
+"""The default pseudo classifier, and how a layer calls any pseudo classifier."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module, ModuleList
 from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
+from torch_geometric.nn import GINConv, GINEConv, MessagePassing
 
 from ..ops.dense import widening_linear
 from ..ops.dtypes import widen
 
 
-class PseudoClassifier(torch.nn.Module):
+class PseudoClassifier(Module):
     r"""The default pseudo classifier :math:`G` of Eq. 4: one linear map to logits.
 
     It starts at zero, so building it draws no random number and its first step
@@ -105,7 +107,42 @@ def as_logits(out: Tensor) -> Tensor:
     return widen(out[:, None] if out.dim() == 1 else out)
 
 
-def to_probability(logits: Tensor) -> Tensor:
-    """``[N, C]`` logits as probabilities, without gradient."""
-    logits = logits.detach()
-    return logits.sigmoid() if logits.size(1) == 1 else logits.softmax(dim=1)
+def make_classifier(
+    conv: MessagePassing, classifier: Module | tuple[Module, Module] | None
+) -> Module:
+    if classifier is not None:
+        return classifier if isinstance(classifier, Module) else ModuleList(classifier)
+    default = PseudoClassifier(_input_width(conv)).train(conv.training)
+    like = next(conv.parameters(), None)
+    return default if like is None else default.to(like.device, like.dtype)
+
+
+def _input_width(conv: MessagePassing) -> Any:
+    """The conv's input width where it can be known, so that nothing is lazy."""
+    layer = conv
+    if isinstance(conv, (GINConv, GINEConv)):
+        layer = conv.nn[0] if isinstance(conv.nn, torch.nn.Sequential) else conv.nn
+    for name in ("in_channels", "in_features", "channels"):
+        if isinstance(width := getattr(layer, name, None), (int, tuple, list)):
+            return width
+    return -1
+
+
+def classify(
+    classifier: Module, h: Tensor | tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor | None]:
+    """The logits of the targets, and those of the sources if they are others.
+
+    ``h``, ``classifier`` or both may be a ``(source, target)`` pair.
+    """
+    is_pair = isinstance(classifier, ModuleList)
+    if isinstance(h, Tensor):
+        if not is_pair:
+            return as_logits(classifier(h)), None
+        h = h, h
+    if isinstance(classifier, PseudoClassifier):
+        source, target = classifier(h)
+        return target, source
+    sides: Any = classifier if is_pair else [classifier] * 2
+    source, target = (as_logits(g(rows)) for g, rows in zip(sides, h, strict=True))
+    return target, source

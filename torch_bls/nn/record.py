@@ -1,6 +1,6 @@
-"""The way from a forward pass to its loss.
+"""What a forward pass leaves for its loss.
 
-A pass is one call of a watched model. Each layer notes its calls of that pass in
+A pass is one call of a watched model. Each layer stores its calls of that pass in
 its record, and the loss takes them from there. A layer that is called on its own
 cannot know where a pass begins, so each such call is a pass.
 """
@@ -102,7 +102,7 @@ class Record(Generic[T]):
 
 
 def take(records: Sequence[tuple[Record[T], bool]]) -> list[Pass[T] | None]:
-    """The last pass of each (record, training mode), or ``None`` if it sat out.
+    """The last pass of each (record, training mode), or ``None`` if it did not run.
 
     Until the next pass, a further loss gets the same.
     """

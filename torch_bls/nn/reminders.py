@@ -14,7 +14,7 @@ _PATIENCE = 3  # steps in which a classifier learns nothing before the user is t
 class Reminders:
     """Each layer warns at most once."""
 
-    _is_updated = False  # whether an optimizer has been seen to move the classifier
+    _checks_left = 100  # of the optimizer, whose parameters are fixed from the start
 
     def __init__(self) -> None:
         self._versions: tuple[int, int] | None = None
@@ -34,8 +34,9 @@ class Reminders:
             )
 
     def on_loss(self, layer: Any) -> None:
-        if self._is_updated:
+        if self._checks_left == 0:
             return
+        self._checks_left -= 1
         # An optimizer moves the version counters of the parameters that it holds.
         trained = [p for p in layer.classifier.parameters() if p.requires_grad]
         conv, classifier = (
@@ -43,8 +44,8 @@ class Reminders:
             for parameters in (layer.conv.parameters(), trained)
         )
         if trained and self._versions is not None and conv != self._versions[0]:
-            self._is_updated = classifier != self._versions[1]
-            self._missed_steps += not self._is_updated
+            stood_still = classifier == self._versions[1]
+            self._missed_steps = self._missed_steps + 1 if stood_still else 0
         self._versions = conv, classifier
         if self._missed_steps == _PATIENCE:
             self._warn(

@@ -17,7 +17,7 @@ RhoArgument = float | Literal["auto"]
 # Chosen on validation nodes; docs/method.md has the formulas.
 LADDER = (1.0, 0.7, 0.45, 0.25, 0.1)
 _FIRST_RUNG = 2  # From 1 the search looks further, where a gain shows more clearly.
-_PRICE = 0.04  # the share of the error that leaving 1 has to save
+_LEAST_GAIN = 0.04  # the share of the error that leaving 1 has to save
 _ERRORS = 1.5  # standard errors by which any gain has to be clear
 _MEMORY = 0.8  # of the earlier probes of the same value
 _SHORTEST, _LONGEST, _GROWTH = 3.0, 50.0, 1.4  # steps between two probes
@@ -56,17 +56,19 @@ class Rho:
     def step(self, new: Evidence) -> None:
         """Counts a training step. ``new`` is what its probe, if any, has shown."""
         if self.probe is not None:
-            self._judge(self.probe, new)
+            self._weigh_evidence(self.probe, new)
             self._wait = self._interval
         self._wait -= 1
         self._plan()
 
-    def _judge(self, probe: Share, new: Evidence) -> None:
+    def _weigh_evidence(self, probe: Share, new: Evidence) -> None:
         old = self._evidence[self._downwards]
         decays = _MEMORY, _MEMORY, _MEMORY**2
         total = Evidence(*(d * a + b for d, a, b in zip(decays, old, new, strict=True)))
         self._evidence[self._downwards] = total
-        surplus = total.gain - (_PRICE if self.share.value == 1 else 0) * total.error
+        surplus = (
+            total.gain - (_LEAST_GAIN if self.share.value == 1 else 0) * total.error
+        )
         if surplus > _ERRORS * math.sqrt(total.squares):
             self.share, self._interval = probe, _SHORTEST
             self._evidence = [Evidence(), Evidence()]

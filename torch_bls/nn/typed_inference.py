@@ -137,13 +137,13 @@ class TypedScoring(NamedTuple):
             if any(len(t) != edges[key].size(1) for key, t in by_type.items()):
                 raise ValueError(f"'{name}' must have one row for each edge")
         fanouts, out = dict.fromkeys(relations, (-1,) * layer.hops), {}
-        nobody = dict.fromkeys(x, torch.arange(0))
+        no_seeds = dict.fromkeys(x, torch.arange(0))
         for kind in types:
             home, size = x[kind].device, len(x[kind])
             device = self.device or home
             into = [rows for key, rows in relations.items() if key[2] == kind]
             for begin, end in even_runs(into, size, self.chunk_size):
-                seeds = nobody | {kind: torch.arange(begin, end)}
+                seeds = no_seeds | {kind: torch.arange(begin, end)}
                 part = sample_subgraph(relations, fanouts, seeds)
                 rows = layer.forward(
                     _gather(x, part.node, device),

@@ -57,16 +57,16 @@ def _labelled_rows(
     if rows.dtype == torch.bool:
         is_member = F.pad(rows[:limit], (0, 1))
         rows = torch.arange(len(is_member), device=y.device)
-        is_stray = torch.zeros_like(is_member)
+        is_invalid = torch.zeros_like(is_member)
     else:
-        is_stray = (rows < 0) | (rows >= len(y))
-        is_member = F.pad((rows < limit) & ~is_stray, (0, 1))
+        is_invalid = (rows < 0) | (rows >= len(y))
+        is_member = F.pad((rows < limit) & ~is_invalid, (0, 1))
         rows = F.pad(rows.clamp(0, len(y)), (0, 1))
     labels = F.pad(y, (0, 1))[rows]
     ids = rows if ids is None else F.pad(ids, (0, 1))[rows]
     table = torch.stack([rows, labels, is_member.cumsum(0) - 1, ids])
     is_known = is_member & (labels >= 0)
-    counts = [mask.sum() for mask in (is_known, is_member, is_stray, y[:limit] < 0)]
+    counts = [mask.sum() for mask in (is_known, is_member, is_invalid, y[:limit] < 0)]
     low, high = table.where(is_known, _HIGHEST), table.where(is_known, -1)
     figures = torch.cat([torch.stack(counts), low.amin(dim=1), high.amax(dim=1)])
     return table[:, (~is_known).byte().argsort(stable=True)], figures

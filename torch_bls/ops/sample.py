@@ -101,11 +101,11 @@ def sample_subgraph(
     plan = [
         [types.index(key[0]), types.index(key[2]), *fanouts[key]] for key in relations
     ]
-    nobody = torch.empty(0, dtype=torch.long)
+    no_seeds = torch.empty(0, dtype=torch.long)
     nodes, edges, sizes = sample(
         *([rows[part] for rows in relations.values()] for part in range(3)),
         torch.tensor(plan or [[0, 0]], dtype=torch.long)[: len(plan)],
-        [seeds[t].long().contiguous() if t in seeds else nobody for t in types],
+        [seeds[t].long().contiguous() if t in seeds else no_seeds for t in types],
         seed_time,
         disjoint,
         last,

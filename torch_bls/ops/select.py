@@ -1,4 +1,4 @@
-"""Eq. 5 and the top-rho selection."""
+"""Selecting each node's top-rho neighbours, on the kernels or their twins."""
 
 import functools
 from fractions import Fraction
