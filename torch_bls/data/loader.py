@@ -40,29 +40,40 @@ def neighbor_loader(
     meta_time: Tensor | None = None,
     **loader_options: Any,
 ) -> NodeLoader:
-    """The batches of PyG's ``NeighborLoader``, from a :class:`CSRSampler`.
+    """Makes the batches of PyG's ``NeighborLoader``, without needing pyg-lib.
+
+    The neighbours are drawn by a :class:`CSRSampler`.
 
     Args:
         data: The graph, on the CPU.
-        num_neighbors: How many neighbours to draw in each hop; ``-1`` takes all. For
-            a ``HeteroData``, it may be a dictionary of such lists by edge type.
-        input_nodes: The seeds, as a mask or indices; by default every node. For a
-            ``HeteroData``, a node type, or a pair of the type and its seeds.
+        num_neighbors: How many neighbours to draw in each hop, where ``-1`` takes all.
+            For a ``HeteroData``, it may be a dictionary of such lists by edge type.
+        input_nodes: The seeds, as a mask or indices. The default is every node. For a
+            ``HeteroData``, it is a node type, or a pair of a type and its seeds.
         batch_size: The number of seeds in a batch.
         shuffle: Whether each epoch has a new order.
-        meta: A meta set to pass to :func:`add_meta_seeds`.
-        input_time: The time of each seed; by default its ``time_attr``.
-        time_attr: As for :class:`CSRSampler`.
-        temporal_strategy: As for :class:`CSRSampler`.
-        disjoint: As for :class:`CSRSampler`.
-        meta_time: As for :func:`add_meta_seeds`.
-        loader_options: For PyG's ``NodeLoader`` and torch's ``DataLoader``, such as
-            ``transform`` and ``num_workers``.
+        meta: A meta set, which :func:`add_meta_seeds` adds to every batch.
+        input_time: One time for each seed. The default is the seed's ``time_attr``.
+        time_attr: The attribute that holds the times of nodes, of edges or of both.
+            Nothing that is later than a seed is then sampled for it, at any hop.
+        temporal_strategy: ``"uniform"`` draws from a node's past at random, and
+            ``"last"`` takes its latest edges.
+        disjoint: Whether each seed gets a subgraph of its own. With ``time_attr``, it
+            always does.
+        meta_time: One time for each meta node, as for :func:`add_meta_seeds`.
+        **loader_options: Further options of PyG's ``NodeLoader`` and torch's
+            ``DataLoader``, such as ``transform`` and ``num_workers``.
+
+    Returns:
+        A ``NodeLoader``. The first ``batch_size`` nodes of each batch are its seeds,
+        and ``n_id`` holds the global id of every node.
 
     Example:
-        >>> loader = neighbor_loader(data, [10, 5], data.train_mask, batch_size=16)
-        >>> next(iter(loader)).batch_size
-        16
+        >>> from torch_bls.data import neighbor_loader, synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300)
+        >>> batch = next(iter(neighbor_loader(data, [10, 5], batch_size=4)))
+        >>> batch.n_id[: batch.batch_size]
+        tensor([0, 1, 2, 3])
     """
     options = _for_the_loader(loader_options)
     sizes = typed.node_counts(data)
@@ -107,31 +118,41 @@ def link_loader(
     disjoint: bool = False,
     **loader_options: Any,
 ) -> LinkLoader:
-    """The batches of PyG's ``LinkNeighborLoader``, from a :class:`CSRSampler`.
+    """Makes the batches of PyG's ``LinkNeighborLoader``, without needing pyg-lib.
 
-    A batch also has a ``batch_size``, the number of its own labelled edges. The meta
-    edges follow those in ``edge_label_index``, ``edge_label``, ``edge_label_time``
-    and ``input_id``.
+    The neighbours are drawn by a :class:`CSRSampler`.
 
     Args:
         data: The graph, on the CPU.
-        num_neighbors: As for :func:`neighbor_loader`.
-        edge_label_index: The ``[2, M]`` ends of the labelled edges; by default the
-            graph's edges. For a ``HeteroData``, an edge type, or a pair of the type
-            and the ends.
-        edge_label: Their labels.
-        edge_label_time: Their times. It goes together with ``time_attr``. Edges of the
-            very same time are sampled, so the labelled edge itself may be.
+        num_neighbors: How many neighbours to draw in each hop, as for
+            :func:`neighbor_loader`.
+        edge_label_index: The ``[2, M]`` ends of the labelled edges. The default is the
+            graph's own edges. For a ``HeteroData``, it is an edge type, or a pair of a
+            type and the ends.
+        edge_label: The ``[M]`` labels of those edges.
+        edge_label_time: The ``[M]`` times of those edges, which ``time_attr`` requires.
+            Edges of exactly that time can be sampled, and so can the labelled edge.
         batch_size: The number of labelled edges in a batch.
         shuffle: Whether each epoch has a new order.
-        meta: A meta set of labelled edges to pass to :func:`add_meta_seeds`.
-        time_attr: As for :class:`CSRSampler`.
-        temporal_strategy: As for :class:`CSRSampler`.
-        disjoint: As for :class:`CSRSampler`.
-        loader_options: For PyG's ``LinkLoader`` and torch's ``DataLoader``, such as
-            ``input_id``, ``neg_sampling`` and ``num_workers``.
+        meta: A meta set of labelled edges, which :func:`add_meta_seeds` adds to every
+            batch.
+        time_attr: The attribute that holds the times of nodes, of edges or of both.
+            Nothing that is later than a seed is then sampled for it, at any hop.
+        temporal_strategy: ``"uniform"`` draws from a node's past at random, and
+            ``"last"`` takes its latest edges.
+        disjoint: Whether each seed gets a subgraph of its own. With ``time_attr``, it
+            always does.
+        **loader_options: Further options of PyG's ``LinkLoader`` and torch's
+            ``DataLoader``, such as ``input_id``, ``neg_sampling`` and ``num_workers``.
+
+    Returns:
+        A ``LinkLoader``. Each batch also has a ``batch_size``, which is the number of
+        its own labelled edges. The meta edges follow those in ``edge_label_index``,
+        ``edge_label``, ``edge_label_time`` and ``input_id``.
 
     Example:
+        >>> from torch_bls.data import link_loader, synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300)
         >>> labels = data.y[data.edge_index[0]]
         >>> loader = link_loader(data, [10, 5], data.edge_index, labels, batch_size=16)
         >>> next(iter(loader)).edge_label_index.shape

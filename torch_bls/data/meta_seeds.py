@@ -25,21 +25,35 @@ Loader = TypeVar("Loader", NodeLoader, LinkLoader)
 def add_meta_seeds(
     loader: Loader, meta: Tensor, meta_time: Tensor | None = None
 ) -> Loader:
-    """Makes the meta set ride along in every batch of a PyG node or link loader.
+    """Adds the meta set to the seeds of every batch of a PyG node or link loader.
 
-    Its members follow the batch's own seeds and get whole neighbourhoods, but are not
-    counted in ``batch.batch_size``. So one is trained on only when it is drawn as a
-    seed, like any other. Under PyG's ``NeighborSampler``, which gives wrong edges for
-    a batch with repeated seeds unless it is disjoint, a batch keeps the first of each.
+    The members of the meta set follow the batch's own seeds and get neighbourhoods as
+    they do, but ``batch.batch_size`` does not count them. So a member is trained on
+    only when it is drawn as a seed, like any other node.
+
+    PyG's ``NeighborSampler`` gives wrong edges for a batch with repeated seeds, unless
+    it is disjoint. With that sampler, a batch therefore keeps only the first of each.
 
     Args:
-        loader: A ``NodeLoader`` or a ``LinkLoader``. It is changed in place. A meta
-            set that it carried before is replaced, in its workers from the next epoch.
-        meta: The meta set, as a mask or ids: nodes of the seeds' type, or labelled
-            edges as ``batch.input_id`` numbers them.
-        meta_time: The time at which to sample each meta node, in a loader with
-            ``input_time``. By default it is the node's earliest ``input_time`` or, if
-            it is no input, its own time. A labelled edge has its ``edge_label_time``.
+        loader: A ``NodeLoader`` or a ``LinkLoader``, which is changed in place. Any
+            earlier meta set is replaced, and its workers see that in the next epoch.
+        meta: The meta set, as a mask or ``[M]`` ids. These are nodes of the seeds'
+            type, or labelled edges as ``batch.input_id`` numbers them.
+        meta_time: The ``[M]`` times at which to sample the meta nodes, in a loader with
+            ``input_time``. The default is a node's earliest ``input_time``, or its own
+            time if it is not a seed. A labelled edge has its ``edge_label_time``.
+
+    Returns:
+        The same loader.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.data import add_meta_seeds, neighbor_loader
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> loader = neighbor_loader(synthetic_fraud_graph(300), [5], batch_size=3)
+        >>> batch = next(iter(add_meta_seeds(loader, torch.tensor([70, 80]))))
+        >>> batch.batch_size, batch.n_id[:5].tolist()
+        (3, [0, 1, 2, 70, 80])
     """
     if isinstance(loader, NodeLoader):
         seeds = _meta_nodes(loader, meta, meta_time)

@@ -26,22 +26,31 @@ Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
 
 class CSRSampler(BaseSampler):
-    """Samples neighbours as PyG's ``NeighborSampler`` does, without pyg-lib.
+    """Samples neighbours as PyG's ``NeighborSampler`` does, without needing pyg-lib.
 
     It draws without replacement, and a batch holds only the edges that were drawn.
     The draws follow ``torch.manual_seed``. A seed may be repeated.
 
     Args:
         data: The graph, on the CPU.
-        num_neighbors: How many neighbours to draw in each hop; ``-1`` takes all. For
-            a ``HeteroData``, it may be a dictionary of such lists by edge type.
+        num_neighbors: How many neighbours to draw in each hop, where ``-1`` takes all.
+            For a ``HeteroData``, it may be a dictionary of such lists by edge type.
         time_attr: The attribute that holds the times of nodes, of edges or of both,
-            as integers or floats. Nothing later than a seed is then sampled for it,
-            at any hop. A type without the attribute has always been there.
+            as integers or floats. Nothing that is later than a seed is then sampled for
+            it, at any hop. A type without the attribute can be sampled at any time.
         temporal_strategy: ``"uniform"`` draws from a node's past at random, and
-            ``"last"`` takes the latest of it; among equal times, the highest node ids.
-        disjoint: Whether each seed gets a subgraph of its own, numbered in
-            ``batch.batch``. With ``time_attr``, it always does.
+            ``"last"`` takes its latest edges. Among equal times, ``"last"`` takes the
+            highest node ids.
+        disjoint: Whether each seed gets a subgraph of its own, which ``batch.batch``
+            numbers. With ``time_attr``, it always does.
+
+    Example:
+        >>> from torch_geometric.loader import NodeLoader
+        >>> from torch_bls.data import CSRSampler, synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300)
+        >>> loader = NodeLoader(data, CSRSampler(data, [2]), batch_size=4)
+        >>> next(iter(loader)).num_sampled_edges
+        [8]
     """
 
     def __init__(

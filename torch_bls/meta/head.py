@@ -67,7 +67,7 @@ class Head:
         weakref.finalize(self, Watch(model, self._hooks).remove)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Copied along with its model, as a spawned process gets it, its hooks stay on."""
+        """Its hooks stay on if it is copied with its model, as for a new process."""
         vars(self).update(state)
         for hook in self._hooks.values():
             hook.is_enabled = True

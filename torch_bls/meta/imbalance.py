@@ -11,16 +11,27 @@ from .nodes import Nodes, labelled
 def focal_loss(
     logits: Tensor, y: Tensor, index: Tensor, gamma: float = 2.0, alpha: float = 0.25
 ) -> Tensor:
-    r"""The mean of :math:`-\alpha_t (1 - p_t)^\gamma \log p_t` (Lin et al., 2017).
+    r"""Computes the focal loss (Lin et al., 2017), in which easy nodes count less.
 
-    :math:`p_t` is the probability that the model gives to a node's own label.
+    It is the mean of :math:`-\alpha_t (1 - p_t)^\gamma \log p_t`, where :math:`p_t` is
+    the probability that the model gives to a node's own label.
 
     Args:
-        logits: ``[N]``, ``[N, 1]`` or ``[N, C]``.
-        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        logits: The model's output, as ``[N]``, ``[N, 1]`` or ``[N, C]``.
+        y: The ``[N]`` labels: 0 for benign, 1 for fraud and negative for unknown.
         index: The training nodes, as a mask or indices. Unlabelled ones are skipped.
-        gamma: How much less the easy nodes count; 0 gives the cross entropy.
-        alpha: The weight of a fraud. A benign node has ``1 - alpha``.
+        gamma: How much less the easy nodes count. With 0, all count alike.
+        alpha: The weight of a fraud. A benign node has the weight ``1 - alpha``.
+
+    Returns:
+        The loss, as a scalar.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.meta import focal_loss
+        >>> logits, y = torch.tensor([-2.0, -2.0, -2.0]), torch.tensor([0, 0, 1])
+        >>> focal_loss(logits, y, torch.arange(3))
+        tensor(0.1384)
     """
     if not (gamma >= 0 and 0 <= alpha <= 1):
         raise ValueError(
@@ -37,16 +48,27 @@ def focal_loss(
 def class_balanced_loss(
     logits: Tensor, y: Tensor, index: Tensor, beta: float = 0.9999
 ) -> Tensor:
-    r"""Cross entropy, weighted by effective class sizes (Cui et al., 2019).
+    r"""Computes cross entropy, weighted by effective class sizes (Cui et al., 2019).
 
     A class with :math:`n` nodes in ``index`` has the weight
     :math:`(1 - \beta) / (1 - \beta^n)`, and the result is the weighted mean.
 
     Args:
-        logits: ``[N]``, ``[N, 1]`` or ``[N, C]``.
-        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        logits: The model's output, as ``[N]``, ``[N, 1]`` or ``[N, C]``.
+        y: The ``[N]`` labels: 0 for benign, 1 for fraud and negative for unknown.
         index: The training nodes, as a mask or indices. Unlabelled ones are skipped.
-        beta: From 0, the plain mean, to 1, an equal share for each class.
+        beta: How strongly the classes are balanced. With 0 the loss is the plain mean,
+            and with 1 each class has an equal share.
+
+    Returns:
+        The loss, as a scalar.
+
+    Example:
+        >>> import torch
+        >>> from torch_bls.meta import class_balanced_loss
+        >>> logits, y = torch.tensor([-2.0, -2.0, -2.0]), torch.tensor([0, 0, 1])
+        >>> class_balanced_loss(logits, y, torch.arange(3))
+        tensor(1.1269)
     """
     if not 0 <= beta <= 1:
         raise ValueError(f"'beta' must lie in [0, 1] (got {beta})")

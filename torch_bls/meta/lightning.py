@@ -15,12 +15,22 @@ except ModuleNotFoundError as error:
 class ReweighterCallback(Callback):
     """Keeps a reweighter's state in Lightning's checkpoints, and logs its diagnostics.
 
-    ``training_step`` still calls the reweighter itself.
+    Your ``training_step`` still calls the reweighter itself.
 
     Args:
-        reweighter: The one that ``training_step`` calls.
-        prefix: Goes before the name of each of :meth:`MetaReweighter.diagnostics`.
-            Callbacks for several reweighters each need their own.
+        reweighter: The reweighter that ``training_step`` calls.
+        prefix: The text that goes before each name from
+            :meth:`MetaReweighter.diagnostics`. If you have several reweighters, each
+            callback needs a prefix of its own.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from torch_bls import BLSNet, MetaReweighter
+        >>> from torch_bls.meta.lightning import ReweighterCallback
+        >>> callback = ReweighterCallback(MetaReweighter(BLSNet(8)))
+        >>> trainer = Trainer(callbacks=[callback], accelerator="cpu", logger=False)
+        >>> callback in trainer.callbacks
+        True
     """
 
     def __init__(self, reweighter: MetaReweighter, prefix: str = "bls/") -> None:

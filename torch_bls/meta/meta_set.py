@@ -22,28 +22,38 @@ def select_meta_set(
     node_type: NodeType = None,
     label_index: Tensor | None = None,
 ) -> Tensor:
-    """The training nodes whose labels their neighbours most agree with.
+    """Chooses the training nodes whose neighbours agree most with their labels.
 
     A node's assortativity is the share of its labelled neighbours, in either
-    direction, that have its label; with no such neighbour it looks two hops out.
-    Only training labels are read. Among equals, the node with more agreeing
-    neighbours comes first. A labelled edge's neighbours are the other labelled
-    edges at its two ends.
+    direction, that have its label. A node without labelled neighbours uses those two
+    hops away. Only training labels are read. Among nodes of equal assortativity, the
+    one with more agreeing neighbours comes first. The neighbours of a labelled edge are
+    the other labelled edges at its two ends.
 
     Args:
-        edge_index: The edges, or a dictionary of them by edge type.
-        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        edge_index: The ``[2, E]`` edges, or a dictionary of them by edge type.
+        y: The ``[N]`` labels: 0 for benign, 1 for fraud and negative for unknown.
         index: The training nodes, as a mask or indices.
-        ratio: Each class gives this share of the rarest class's size: at least
-            ten nodes, where there are that many. By default it is 5%, up to 128
-            nodes, so that the meta set stays a small part of a mini-batch.
-        node_type: With a dictionary of edges, the node or edge type that ``y``
+        ratio: The number of nodes to take from each class, as a share of the rarest
+            class. It is at least ten nodes, if there are that many. The default is 5%
+            and at most 128 nodes, so that the meta set is a small part of a mini-batch.
+        node_type: With a dictionary of edges, the node type or edge type that ``y``
             belongs to.
-        label_index: What the rows of ``y`` stand for, if not for all nodes: ``[M]``
-            node ids, or the ``[2, M]`` ends of edges. ``index`` counts those rows.
+        label_index: What the rows of ``y`` stand for, if they are not all nodes:
+            ``[N]`` node ids, or the ``[2, N]`` ends of edges. ``index`` then refers to
+            those rows.
 
     Returns:
-        Sorted rows of ``y``, equally many of each class.
+        The ``[M]`` sorted indices of the chosen rows of ``y``, with equally many of
+        each class.
+
+    Example:
+        >>> from torch_bls import select_meta_set
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(1000)
+        >>> meta = select_meta_set(data.edge_index, data.y, data.train_mask)
+        >>> data.y[meta].bincount()
+        tensor([10, 10])
     """
     if ratio is not None and not 0 < ratio <= 1:
         raise ValueError(f"'ratio' must lie in (0, 1] (got {ratio})")

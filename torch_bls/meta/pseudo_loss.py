@@ -23,32 +23,42 @@ def pseudo_loss(
     batch_size: int | None = None,
     distributed: bool = True,
 ) -> Tensor:
-    """The summed losses of the pseudo classifiers in the last forward pass.
+    """Sums the losses of the pseudo classifiers in the last forward pass.
 
-    Add it to your own loss where you use no :class:`MetaReweighter`. It trains
-    the pseudo classifiers alone, and switches their layers' selection on.
+    Add it to your own loss if you use no :class:`MetaReweighter`. It trains only the
+    pseudo classifiers, and it switches on the selection of their layers.
 
     Args:
         model: A module with :class:`BLSConv` layers.
-        y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+        y: The ``[N]`` labels: 0 for benign, 1 for fraud and negative for unknown.
         index: The training rows, as a mask or indices. Unlabelled ones are skipped.
         weight: A weight for each row in ``index``, or else for each row of ``y``.
-            Each classifier's loss is the weighted mean.
-        node_type: In a heterogeneous model, the node or edge type that ``y``
+            Each classifier's loss is then the weighted mean.
+        node_type: In a heterogeneous model, the node type or edge type that ``y``
             belongs to. The other types learn from their labelled neighbours.
-        label_index: What the rows of ``y`` stand for, if not for all nodes: ``[M]``
-            node ids, or the ``[2, M]`` ends of edges. Each end learns its edge's label.
-        batch_size: In a mini-batch, the number of seeds. Only they are trained on,
+        label_index: What the rows of ``y`` stand for, if they are not all nodes:
+            ``[N]`` node ids, or the ``[2, N]`` ends of edges. Each end of an edge
+            learns that edge's label.
+        batch_size: The number of seeds in a mini-batch. Only they are trained on,
             and later layers may be trimmed.
         distributed: Whether the processes of ``torch.distributed``, if there are
             any, train one model. They then choose each ``"auto"`` rho together, so
-            all must call this in every step.
+            all of them must call this in every step.
+
+    Returns:
+        The second term of Eq. 7, as a scalar.
 
     Example:
-        >>> model = BLSNet(8, conv="sage")
+        >>> import torch.nn.functional as F
+        >>> from torch_bls import BLSNet, pseudo_loss
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300, num_features=8)
+        >>> model, mask = BLSNet(8, conv="sage"), data.train_mask
         >>> logits = model(data.x, data.edge_index)
-        >>> loss = F.cross_entropy(logits[data.train_mask], data.y[data.train_mask])
-        >>> (loss + pseudo_loss(model, data.y, data.train_mask)).backward()
+        >>> extra = pseudo_loss(model, data.y, mask)
+        >>> (F.cross_entropy(logits[mask], data.y[mask]) + extra).backward()
+        >>> round(extra.item(), 3)  # Each of the two layers starts at log(2).
+        1.386
     """
     if not (layers := find_layers(model)):
         raise ValueError("The model has no BLSConv, and so no pseudo classifier")

@@ -26,45 +26,56 @@ PerRow = Callable[[Tensor, Tensor], Tensor]
 
 
 class MetaReweighter:
-    r"""Weights each training node by what it does for a small, trusted meta set.
+    r"""Weights each training node with the help of a small, trusted meta set.
 
     Calling it gives the loss of Eq. 7: the weighted cross entropy of the model,
     plus that of every pseudo classifier under the same weights :math:`\theta`.
-    It needs no second-order autograd, and leaves the model's weights, its optimizer
-    and its batch-norm statistics alone. Build it before the forward pass.
+    It needs no second-order autograd, and does not change the model's weights, its
+    optimizer or its batch-norm statistics. Build it before the first forward pass.
 
     Args:
         model: The model, with or without :class:`BLSConv` layers.
         head: The module that produces the logits: a linear layer, an MLP or a
-            conv. By default ``model.head``, or else the last layer that was added.
-            The model may go on to scale or shift its output, or add a skip path.
-        rule: ``"suspicion"`` balances the classes and lowers the labels that
-            the model, corrected by the meta gradient, keeps contradicting.
-            ``"paper"`` is Eq. 1-3. A callable ``rule(logits, y)`` gets the
-            ``[M, C]`` logits and the labels of the training rows, and returns a
-            weight for each.
-        lr: The look-ahead step :math:`\alpha` of the paper's rule.
-        min_weight: The floor :math:`\theta_{th}` of the two named rules, relative
-            to a full weight.
-        node_type: In a heterogeneous model, the node type that has the labels, or
-            for labels on edges, their edge type.
+            conv. The default is ``model.head``, or else the layer that was added last.
+            The model may go on to scale or shift its output, or add a skip connection.
+        rule: How the weights are computed. ``"suspicion"`` balances the classes, and
+            lowers the weight of labels that the model keeps contradicting once the meta
+            gradient has corrected it. ``"paper"`` is Eq. 1-3. A callable
+            ``rule(logits, y)`` gets the ``[M, C]`` logits and the ``[M]`` labels of the
+            training rows, and returns ``[M]`` weights.
+        lr: The size :math:`\alpha` of the look-ahead step in the paper's rule.
+        min_weight: The lowest weight :math:`\theta_{th}` that the two named rules give,
+            relative to a full weight.
+        node_type: In a heterogeneous model, the node type that has the labels. For
+            labels on edges, it is their edge type.
         distributed: Whether the processes of ``torch.distributed``, if there are
-            any, train one model. Each step then weights their joined batch, so all
-            must call it. Pass ``False`` where each trains a model of its own.
-        loss_fn: Takes the place of cross entropy in the model's own term.
+            any, train one model. Each step then weights their joined batch, so all of
+            them must call it. Pass ``False`` if each trains a model of its own.
+        loss_fn: A loss that replaces cross entropy in the model's own term.
             ``loss_fn(logits, y)`` gets the training rows of both, in the shapes and
-            types that you pass, and returns one loss for each.
+            types that you pass, and returns one loss for each row.
 
     Attributes:
-        weights: The last step's :math:`\theta`, in the order of the training rows.
-            It sums to 1, over all processes; an unlabelled row has 0.
+        weights: The ``[M]`` weights :math:`\theta` of the last step, in the order of
+            the training rows. They sum to 1 over all processes, and an unlabelled row
+            has 0.
 
     Example:
-        >>> model = BLSNet(8, conv="sage")
+        >>> import torch
+        >>> from torch_bls import BLSNet, MetaReweighter, select_meta_set
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300, num_features=8)
         >>> meta = select_meta_set(data.edge_index, data.y, data.train_mask)
-        >>> reweighter = MetaReweighter(model, head=model.head)
-        >>> logits = model(data.x, data.edge_index)
-        >>> reweighter(logits, data.y, data.train_mask, meta).backward()
+        >>> model = BLSNet(8, conv="sage")
+        >>> reweighter = MetaReweighter(model)
+        >>> optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+        >>> for epoch in range(3):
+        ...     optimizer.zero_grad()
+        ...     logits = model(data.x, data.edge_index)
+        ...     reweighter(logits, data.y, data.train_mask, meta).backward()
+        ...     optimizer.step()
+        >>> reweighter.weights.shape
+        torch.Size([120])
     """
 
     def __init__(
@@ -105,27 +116,43 @@ class MetaReweighter:
         label_index: Tensor | None = None,
         weight: Tensor | None = None,
     ) -> Tensor:
-        """The loss of the model's last forward pass.
+        """Computes the loss of the model's last forward pass.
 
         Args:
-            logits: The model's output: ``[N]``, ``[N, 1]`` or ``[N, C]``.
-            y: ``[N]`` labels: 0 benign, 1 fraud, negative for unknown.
+            logits: The model's whole output, as ``[N]``, ``[N, 1]`` or ``[N, C]``.
+            y: The ``[N]`` labels: 0 for benign, 1 for fraud and negative for unknown.
             index: The training rows, as a mask or indices. Unlabelled ones are
-                skipped; with none left, the loss is 0.
-            meta: The meta set, from :func:`select_meta_set`, or any rows whose
-                labels you trust. It needs both classes. Without one, the default
-                rule runs uncorrected.
-            n_id: The global id of each row, where the graph changes from step to
-                step. ``meta`` stays in global ids, and must be in the batch.
-            batch_size: In a mini-batch, the number of seeds. Only they are trained on.
-            label_index: What the rows of ``logits`` and ``y`` stand for, if not for
-                all nodes: ``[N]`` node ids, or the ``[2, N]`` ends of labelled edges.
-            weight: ``[N]``, your own weight for each row, such as an amount. It
-                multiplies the rule's.
+                skipped. If none is left, the loss is 0.
+            meta: The meta set from :func:`select_meta_set`, or any rows whose labels
+                you trust. It needs both classes. Without one, the default rule uses
+                the model's logits as they are.
+            n_id: The ``[N]`` global id of each row, if the graph changes from step to
+                step. ``meta`` then holds global ids, all of which must be in the batch.
+            batch_size: The number of seeds in a mini-batch. Only they are trained on.
+            label_index: What the rows of ``logits`` and ``y`` stand for, if they are
+                not all nodes: ``[N]`` node ids, or the ``[2, N]`` ends of edges.
+            weight: Your own ``[N]`` weight for each row, such as an amount of money. It
+                multiplies the weight that the rule gives.
+
+        Returns:
+            The loss of Eq. 7, as a scalar.
 
         Raises:
             FloatingPointError: If a training or meta row has a non-finite logit.
                 The reweighter's state is then unchanged.
+
+        Example:
+            >>> from torch_bls import BLSNet, MetaReweighter, select_meta_set
+            >>> from torch_bls.data import neighbor_loader, synthetic_fraud_graph
+            >>> data = synthetic_fraud_graph(300, num_features=8)
+            >>> meta = select_meta_set(data.edge_index, data.y, data.train_mask)
+            >>> model = BLSNet(8, conv="sage")
+            >>> reweighter = MetaReweighter(model)
+            >>> for b in neighbor_loader(data, [5, 5], data.train_mask, 60, meta=meta):
+            ...     z = model(b.x, b.edge_index)
+            ...     loss = reweighter(z, b.y, b.train_mask, meta, b.n_id, b.batch_size)
+            >>> loss.shape, reweighter.weights.shape
+            (torch.Size([]), torch.Size([60]))
         """
         if not torch.is_grad_enabled():
             raise RuntimeError(
@@ -157,12 +184,25 @@ class MetaReweighter:
         )
 
     def suspects(self) -> tuple[Tensor, Tensor]:
-        """The benign-labelled training nodes, the likeliest missed frauds first.
+        """Ranks the training nodes that are labelled benign, likeliest fraud first.
 
         Returns:
-            Their global ids, and their fraud probabilities, averaged over the run
-            as logits. These are good for ranking, but overstate the risk. For
-            labelled edges the ids are their ``n_id``, or else their rows.
+            The ``[K]`` global ids of those nodes, and their ``[K]`` fraud probabilities
+            from the logits averaged over the run. The probabilities are good for
+            ranking, but they overstate the risk. For labelled edges, the ids are their
+            ``n_id``, or else their rows.
+
+        Example:
+            >>> from torch_bls import BLSNet, MetaReweighter
+            >>> from torch_bls.data import synthetic_fraud_graph
+            >>> data = synthetic_fraud_graph(300, num_features=8)
+            >>> model = BLSNet(8, conv="sage")
+            >>> reweighter = MetaReweighter(model)
+            >>> logits = model(data.x, data.edge_index)
+            >>> loss = reweighter(logits, data.y, data.train_mask)
+            >>> ids, probability = reweighter.suspects()
+            >>> data.y[ids].unique()
+            tensor([0])
         """
         state = self._weigher.suspicion
         if state.steps == 0:
@@ -172,13 +212,25 @@ class MetaReweighter:
         return ids[order], suspicion.sigmoid()
 
     def diagnostics(self) -> dict[str, Tensor]:
-        """Figures of the last step, for a log. Before the first there are none.
+        """Summarises the last step, for a log.
 
         Returns:
-            ``fraud_weight``, the frauds' share of the weight; ``effective_share``,
-            the effective sample size over the number of training rows; and with a
-            meta set ``meta_loss``, its mean cross entropy in this process. Each layer
-            that learns its rho adds ``rho/<name>``.
+            A dictionary of scalars, which is empty before the first step.
+            ``fraud_weight`` is the frauds' share of the weight. ``effective_share`` is
+            the effective sample size divided by the number of training rows. With a
+            meta set, ``meta_loss`` is its mean cross entropy in this process. Each
+            layer that learns its rho adds ``rho/<name>``.
+
+        Example:
+            >>> from torch_bls import BLSNet, MetaReweighter
+            >>> from torch_bls.data import synthetic_fraud_graph
+            >>> data = synthetic_fraud_graph(300, num_features=8)
+            >>> model = BLSNet(8, conv="sage")
+            >>> reweighter = MetaReweighter(model)
+            >>> logits = model(data.x, data.edge_index)
+            >>> loss = reweighter(logits, data.y, data.train_mask)
+            >>> round(float(reweighter.diagnostics()["fraud_weight"]), 2)
+            0.5
         """
         if self._weigher.last is None:
             return {}
@@ -195,13 +247,49 @@ class MetaReweighter:
         return figures
 
     def state_dict(self) -> dict[str, Any]:
-        """What it has learned about the training nodes; loads with ``weights_only``."""
+        """Gives what the reweighter has learned about the training nodes.
+
+        Returns:
+            A dictionary for a checkpoint, which ``torch.load`` reads with
+            ``weights_only=True``.
+
+        Example:
+            >>> from torch_bls import BLSNet, MetaReweighter
+            >>> from torch_bls.data import synthetic_fraud_graph
+            >>> data = synthetic_fraud_graph(300, num_features=8)
+            >>> model = BLSNet(8, conv="sage")
+            >>> reweighter = MetaReweighter(model)
+            >>> logits = model(data.x, data.edge_index)
+            >>> loss = reweighter(logits, data.y, data.train_mask)
+            >>> reweighter.state_dict()["steps"]
+            1
+        """
         rule = self.rule if isinstance(self.rule, str) else "callable"
         state = {"version": STATE_VERSION, "rule": rule, "weights": self.weights}
         return state | self._weigher.suspicion.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restores a :meth:`state_dict` of a reweighter with the same rule."""
+        """Restores the state of a reweighter with the same rule.
+
+        Args:
+            state: The result of :meth:`state_dict`.
+
+        Raises:
+            ValueError: If the state is incomplete, or is of another rule or version.
+
+        Example:
+            >>> from torch_bls import BLSNet, MetaReweighter
+            >>> from torch_bls.data import synthetic_fraud_graph
+            >>> data = synthetic_fraud_graph(300, num_features=8)
+            >>> model = BLSNet(8, conv="sage")
+            >>> reweighter = MetaReweighter(model)
+            >>> logits = model(data.x, data.edge_index)
+            >>> loss = reweighter(logits, data.y, data.train_mask)
+            >>> resumed = MetaReweighter(BLSNet(8, conv="sage"))
+            >>> resumed.load_state_dict(reweighter.state_dict())
+            >>> resumed.weights.equal(reweighter.weights)
+            True
+        """
         own = self.state_dict()
         if state.get("version") != STATE_VERSION or not own.keys() <= state.keys():
             raise ValueError(

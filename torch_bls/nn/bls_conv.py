@@ -32,28 +32,33 @@ class BLSConv(ConvWrapper):
         h_i' = \mathrm{conv}(h_i, \{h_j : j \in \mathcal{N}_i'\}),
 
     where :math:`\mathcal{N}_i'` holds the :math:`\lceil \rho |\mathcal{N}_i| \rceil`
-    neighbours with the highest :math:`S_{ij}` (Eq. 4-6). Self loops are always
-    kept and do not count. The layer is called exactly as ``conv`` is.
+    neighbours with the highest affinity :math:`S_{ij}` (Eq. 4-6). Self loops are always
+    kept and do not count as neighbours. The layer is called exactly as ``conv`` is.
 
-    Selection passes no gradient, so :math:`G` learns only from
-    :class:`~torch_bls.MetaReweighter` or :func:`~torch_bls.pseudo_loss`. Until one
-    of them has supervised it, every edge is kept.
+    Selection passes no gradient, so the pseudo classifier :math:`G` learns only from
+    :class:`~torch_bls.MetaReweighter` or :func:`~torch_bls.pseudo_loss`. The layer
+    keeps every edge until one of them has given it a loss.
 
     Args:
         conv: A ``MessagePassing`` layer whose ``forward`` takes node features and
             an ``edge_index``. It stays reachable as ``.conv``.
         rho: The share of neighbours to keep, in ``(0, 1]``. With ``"auto"`` the layer
             starts at 1, and drops edges only as far as that predicts the labels better.
-        classifier: :math:`G`, from features to ``[N]``, ``[N, 1]`` or ``[N, C]``
-            logits, or a ``(source, target)`` pair of such modules. By default a
-            :class:`~torch_bls.nn.PseudoClassifier`. Layers may share one.
-        edge_args: Per-edge arguments of ``conv.forward`` other than
-            ``edge_weight``, ``edge_attr`` and ``edge_type``.
-        node_types: The types of the two ends of its edges, in a heterogeneous
-            model that uses neither ``to_hetero`` nor ``HeteroConv``.
+        classifier: The module :math:`G`, which maps ``[N, F]`` features to ``[N]``,
+            ``[N, 1]`` or ``[N, C]`` logits, or a ``(source, target)`` pair of such
+            modules. The default is a :class:`~torch_bls.nn.PseudoClassifier`. Several
+            layers may share one.
+        edge_args: The names of further arguments of ``conv.forward`` that have a row
+            for each edge, and so must lose the rows of dropped edges. ``edge_weight``,
+            ``edge_attr`` and ``edge_type`` need not be listed.
+        node_types: The node types of the sources and of the targets. Only a
+            heterogeneous model without ``to_hetero`` or ``HeteroConv`` needs them.
 
     Example:
-        >>> conv = BLSConv(GCNConv(8, 16))
+        >>> import torch
+        >>> from torch_geometric.nn import SAGEConv
+        >>> from torch_bls import BLSConv
+        >>> conv = BLSConv(SAGEConv(8, 16), rho=0.5)
         >>> conv(torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]])).shape
         torch.Size([3, 16])
     """
@@ -87,7 +92,17 @@ class BLSConv(ConvWrapper):
     def rho(self) -> float:
         """The current share of neighbours to keep.
 
-        Setting a number fixes it, and setting ``"auto"`` starts again from 1.
+        Setting a number fixes it, and setting ``"auto"`` starts the search again at 1.
+
+        Example:
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv
+            >>> conv = BLSConv(SAGEConv(8, 16))
+            >>> conv.rho
+            1.0
+            >>> conv.rho = 0.25
+            >>> conv
+            BLSConv(SAGEConv(8, 16, aggr=mean), rho=0.25)
         """
         return self._rho.share.value
 
@@ -97,16 +112,47 @@ class BLSConv(ConvWrapper):
 
     @property
     def is_auto(self) -> bool:
-        """Whether the layer learns its ``rho``."""
+        """Whether the layer learns its ``rho``.
+
+        Example:
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv
+            >>> conv = SAGEConv(8, 16)
+            >>> BLSConv(conv).is_auto, BLSConv(conv, rho=0.5).is_auto
+            (True, False)
+        """
         return self._rho.is_auto
 
     def reset_parameters(self) -> None:
-        """Resets the conv and the selection."""
+        """Resets the weights of the conv, and calls :meth:`reset_selection`.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv
+            >>> conv = BLSConv(SAGEConv(8, 16))
+            >>> before = conv.lin_l.weight.clone()
+            >>> conv.reset_parameters()
+            >>> torch.equal(conv.lin_l.weight, before)
+            False
+        """
         self.conv.reset_parameters()
         self.reset_selection()
 
     def reset_selection(self) -> None:
-        """Resets the pseudo classifier, and keeps every edge again."""
+        """Resets the pseudo classifier, so that the layer keeps every edge again.
+
+        A learned ``rho`` goes back to 1. A fixed ``rho`` and the conv stay as they are.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv
+            >>> conv = BLSConv(SAGEConv(8, 16), rho=0.5)
+            >>> conv.reset_selection()
+            >>> conv.select(torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]]))
+            tensor([True, True])
+        """
         for module in self.classifier.modules():
             if hasattr(module, "reset_parameters"):
                 module.reset_parameters()
@@ -115,10 +161,29 @@ class BLSConv(ConvWrapper):
             self.rho = "auto"
 
     def forward(self, *args: Any, num_targets: int | None = None, **kwargs: Any) -> Any:
-        """Takes and returns what ``conv`` does.
+        """Selects each node's neighbours, and runs the conv on the kept edges.
 
-        In a mini-batch whose edges all end in its first ``num_targets`` nodes, that
-        argument returns their rows alone, and a fused conv computes no others.
+        Args:
+            *args: The conv's own positional arguments. The first is the ``[N, F]``
+                node features, or a ``(source, target)`` pair of them. ``edge_index`` is
+                a ``[2, E]`` tensor, an ``EdgeIndex`` or a torch sparse tensor.
+            num_targets: For a mini-batch whose edges all end in its first
+                ``num_targets`` nodes. Only their rows are returned, and a fused conv
+                computes no others.
+            **kwargs: The conv's own keyword arguments, such as ``edge_weight``.
+
+        Returns:
+            What the conv returns, which is usually ``[N, out_channels]``. With
+            ``num_targets`` it has that many rows.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv
+            >>> conv = BLSConv(SAGEConv(8, 16))
+            >>> x, edge_index = torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]])
+            >>> conv(x, edge_index).shape, conv(x, edge_index, num_targets=1).shape
+            (torch.Size([3, 16]), torch.Size([1, 16]))
         """
         call = ConvCall(self.conv, self._names, args, kwargs, num_targets)
         if is_exporting():
@@ -152,7 +217,28 @@ class BLSConv(ConvWrapper):
     @final
     @torch.no_grad()
     def select(self, x: Tensor | tuple[Tensor, Tensor], edge_index: Tensor) -> Tensor:
-        """The edges that ``forward`` keeps, as a bool mask in the caller's order."""
+        """Tells which edges :meth:`forward` would keep.
+
+        Args:
+            x: The ``[N, F]`` node features, or a ``(source, target)`` pair of them.
+            edge_index: The ``[2, E]`` edges, or a torch sparse tensor.
+
+        Returns:
+            An ``[E]`` bool mask, in the order of the given edges.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv, pseudo_loss
+            >>> conv = BLSConv(SAGEConv(1, 4), rho=0.5)
+            >>> x, y = torch.tensor([[1.0], [-1.0], [0.9]]), torch.tensor([1, 0, 1])
+            >>> edge_index = torch.tensor([[1, 2], [0, 0]])
+            >>> out = conv(x, edge_index)
+            >>> pseudo_loss(conv, y, torch.arange(3)).backward()
+            >>> torch.optim.SGD(conv.parameters(), lr=1.0).step()
+            >>> conv.select(x, edge_index)  # Node 0 keeps its similar neighbour.
+            tensor([False,  True])
+        """
         call = ConvCall(self.conv, self._names, (x,), {"edge_index": edge_index})
         if call.has_features:
             return edge_mask(self._neighbors(call))
@@ -166,9 +252,25 @@ class BLSConv(ConvWrapper):
     def why_not_fused(
         self, *args: Any, num_targets: int | None = None, **kwargs: Any
     ) -> str | None:
-        """Why ``forward`` would take the general path with these arguments.
+        """Tells why :meth:`forward` would run PyG's own code and not a fused kernel.
 
-        Returns ``None`` if it would be fused. Nothing is computed.
+        Both give the same result, but the fused form is faster. Nothing is computed.
+
+        Args:
+            *args: The positional arguments of :meth:`forward`.
+            num_targets: As for :meth:`forward`.
+            **kwargs: The keyword arguments of :meth:`forward`.
+
+        Returns:
+            The reason, or ``None`` if the call would be fused.
+
+        Example:
+            >>> import torch
+            >>> from torch_geometric.nn import SAGEConv
+            >>> from torch_bls import BLSConv
+            >>> conv = BLSConv(SAGEConv(8, 16, aggr="max"))
+            >>> conv.why_not_fused(torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]]))
+            'its aggregation is neither a sum nor a mean'
         """
         return obstacle(ConvCall(self.conv, self._names, args, kwargs, num_targets))
 

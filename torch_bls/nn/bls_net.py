@@ -20,26 +20,34 @@ CONVS = {"gcn": GCNConv, "sage": SAGEConv, "gat": GATConv}
 
 
 class BLSNet(torch.nn.Module):
-    r"""A fraud classifier of :class:`BLSConv` layers.
+    r"""A fraud classifier made of :class:`BLSConv` layers, as in the paper.
 
-    Each layer runs one conv for each relation :math:`r` and joins their results
+    Each layer runs one conv for each relation :math:`r`, and concatenates their results
     with the node's own representation, as Eq. 6 does:
 
     .. math::
         h_i' = \mathrm{ReLU}\big(W [h_i \,\|\, \mathrm{conv}_1(h)_i \,\|\, \dots
         \,\|\, \mathrm{conv}_R(h)_i]\big).
 
-    One pseudo classifier per layer serves all relations.
+    The relations of a layer share one pseudo classifier.
 
     Args:
-        in_channels: The number of node features.
+        in_channels: The number of node features, ``F``.
         hidden_channels: The width of every layer.
         num_layers: The number of layers before the linear ``head``.
-        conv: ``"gcn"``, ``"sage"`` or ``"gat"``.
+        conv: The kind of conv: ``"gcn"``, ``"sage"`` or ``"gat"``.
         num_relations: The number of values that ``edge_type`` takes.
         rho: The share of neighbours to keep, or ``"auto"`` for each conv to learn its
             own. With 1 the network does not select.
-        dropout: The dropout after each layer.
+        dropout: The dropout rate after each layer.
+
+    Example:
+        >>> from torch_bls import BLSNet
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300, num_features=8)
+        >>> model = BLSNet(8, hidden_channels=16, conv="sage")
+        >>> model(data.x, data.edge_index).shape
+        torch.Size([300, 2])
     """
 
     def __init__(
@@ -69,7 +77,16 @@ class BLSNet(torch.nn.Module):
         watch(self, [conv for layer in layers for conv in layer.convs])
 
     def reset_parameters(self) -> None:
-        """Resets every layer."""
+        """Resets the weights and the selection of every layer, and the head.
+
+        Example:
+            >>> from torch_bls import BLSNet
+            >>> model = BLSNet(8)
+            >>> before = model.head.weight.clone()
+            >>> model.reset_parameters()
+            >>> model.head.weight.equal(before)
+            False
+        """
         for module in self.modules():
             if isinstance(module, (BLSConv, Linear)):
                 module.reset_parameters()
@@ -82,10 +99,30 @@ class BLSNet(torch.nn.Module):
         num_sampled_nodes: Sequence[int] | None = None,
         num_sampled_edges: Sequence[int] | None = None,
     ) -> Tensor:
-        """Logits ``[N, 2]``. With one relation, ``edge_type`` is ignored.
+        """Computes the logits of the classes benign and fraud.
 
-        Given a mini-batch's ``num_sampled_nodes`` and ``num_sampled_edges``, it
-        returns the seeds' logits alone, and skips the work that they do not need.
+        Args:
+            x: The ``[N, F]`` node features.
+            edge_index: The ``[2, E]`` edges.
+            edge_type: The ``[E]`` relation of each edge. It is ignored if there is
+                only one relation.
+            num_sampled_nodes: A mini-batch's attribute of this name. With it, the model
+                skips the work that the seeds do not need.
+            num_sampled_edges: A mini-batch's attribute of this name. It goes together
+                with ``num_sampled_nodes``.
+
+        Returns:
+            The ``[N, 2]`` logits. Given a mini-batch's sizes, it returns only the first
+            ``num_sampled_nodes[0]`` rows, which are the seeds and the meta set.
+
+        Example:
+            >>> from torch_bls import BLSNet
+            >>> from torch_bls.data import neighbor_loader, synthetic_fraud_graph
+            >>> data, model = synthetic_fraud_graph(300, num_features=8), BLSNet(8)
+            >>> batch = next(iter(neighbor_loader(data, [5, 5], batch_size=16)))
+            >>> sizes = batch.num_sampled_nodes, batch.num_sampled_edges
+            >>> model(batch.x, batch.edge_index, None, *sizes).shape
+            torch.Size([16, 2])
         """
         if num_sampled_nodes is None and num_sampled_edges is None:
             relations = _split(edge_index, edge_type, self.num_relations)
@@ -106,9 +143,24 @@ class BLSNet(torch.nn.Module):
     def inference(
         self, x: Tensor, edge_index: Tensor, edge_type: Tensor | None = None
     ) -> Tensor:
-        """The logits of ``eval()`` mode in bounded memory, by :func:`~.layerwise`.
+        """Scores a whole graph in bounded memory, with :func:`~.layerwise`.
 
         The graph may stay on the CPU while the model is on a GPU.
+
+        Args:
+            x: The ``[N, F]`` node features.
+            edge_index: The ``[2, E]`` edges.
+            edge_type: The ``[E]`` relation of each edge, if there are several.
+
+        Returns:
+            The ``[N, 2]`` logits of ``eval()`` mode, on the device of ``x``.
+
+        Example:
+            >>> from torch_bls import BLSNet
+            >>> from torch_bls.data import synthetic_fraud_graph
+            >>> data = synthetic_fraud_graph(300, num_features=8)
+            >>> BLSNet(8).inference(data.x, data.edge_index).shape
+            torch.Size([300, 2])
         """
         steps = [GraphLayer(layer, self._hops, ["edge_type"]) for layer in self.layers]
         per_edge = {} if edge_type is None else {"edge_type": edge_type}

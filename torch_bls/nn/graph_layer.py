@@ -18,15 +18,28 @@ ONE_HOP = (
 
 
 class GraphLayer(NamedTuple):
-    """A step of :func:`layerwise` that is more than one conv.
+    """A step of :func:`layerwise` that reads edges, but is not a single known conv.
+
+    Use it for a conv with a skip connection, or for a conv of your own.
 
     Attributes:
-        forward: Called as ``forward(x, edge_index, num_targets=n, **per_edge)`` on a
-            subgraph whose edges all end in its first ``n`` nodes. It returns at
+        forward: It is called as ``forward(x, edge_index, num_targets=n, **per_edge)``
+            on a subgraph whose edges all end in its first ``n`` nodes, and returns at
             least their rows. On a heterogeneous graph it is called as
             ``forward(x_dict, edge_index_dict, **per_edge)``, and returns a dictionary.
-        hops: From how many hops away an edge can change a node's output.
-        edge_args: The names of the per-edge tensors that it takes.
+        hops: The number of hops from which an edge can change a node's output.
+        edge_args: The names of the per-edge tensors that ``forward`` takes.
+
+    Example:
+        >>> from torch_geometric.nn import SAGEConv
+        >>> from torch_bls.nn import GraphLayer, layerwise
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300, num_features=8)
+        >>> conv = SAGEConv(8, 8)
+        >>> def residual(x, edge_index, num_targets):
+        ...     return x + conv(x, edge_index)
+        >>> layerwise([GraphLayer(residual, hops=1)], data.x, data.edge_index).shape
+        torch.Size([300, 8])
     """
 
     forward: Callable[..., Any]

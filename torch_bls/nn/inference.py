@@ -31,39 +31,51 @@ def layerwise(
     device: torch.device | str | None = None,
     chunk_size: int = 2**17,
 ) -> Any:
-    """What the steps give on the whole graph, computed a chunk of nodes at a time.
+    """Scores a whole graph one layer at a time, in chunks of nodes.
 
-    Each conv sees every neighbour, so the result is that of a full batch. Beside
-    the graph, memory holds one layer's input and output, and one chunk. Steps
+    Each conv sees every neighbour, so the result equals that of a full batch. Beside
+    the graph, only one layer's input and output and one chunk are in memory. Steps
     that are modules run in ``eval()`` mode.
 
-    On the CPU, ``SAGEConv``, ``GraphConv`` and ``GCNConv`` read the whole graph where
-    it lies, a few thousand rows at a time. Any other layer gets a subgraph for each
-    chunk.
+    On the CPU, a wrapped or bare ``SAGEConv``, ``GraphConv`` or ``GCNConv`` reads the
+    whole graph without copying it, a few thousand rows at a time. Any other layer gets
+    a subgraph for each chunk.
 
-    A layer that reaches two hops, as ``GCNConv`` does through its degrees, gets no
-    more than about 32 chunks, or the whole graph if one would need a quarter of it.
+    Some layers depend on two hops, as ``GCNConv`` does through its neighbours' degrees.
+    Such a layer gets at most about 32 subgraphs. If one of them would hold a quarter of
+    the graph, the layer runs on the whole graph instead.
 
     For a heterogeneous graph, ``x``, ``edge_index``, each value of ``per_edge`` and
     the result are dictionaries by type. A step may then be any module with convs that
-    takes the first two, such as a ``HeteroConv`` or a whole ``to_hetero`` model, and
-    each of its convs runs in chunks. A dictionary of functions has one for each node
-    type, and any other function applies to every type.
+    takes ``x`` and ``edge_index``, such as a ``HeteroConv`` or a whole ``to_hetero``
+    model. Each of its convs runs in chunks. A step may also be a dictionary with a
+    function for each node type. Any other function is applied to every type.
 
     Args:
-        steps: The model in order: convs, wrapped or not, and functions of each
-            node alone, such as activations and the head.
-        x: ``[N, F]`` node features.
-        edge_index: ``[2, E]`` edges.
-        per_edge: Tensors such as ``edge_attr``, by name, for the convs that take them.
-        device: Where the model is, if the graph is elsewhere. The result is
-            on the device of ``x``.
-        chunk_size: About how many nodes and edges together a chunk has.
+        steps: The parts of the model, in order. Each is a conv, wrapped or not, a
+            :class:`GraphLayer`, or a function that treats each node on its own, such as
+            an activation or the head.
+        x: The ``[N, F]`` node features.
+        edge_index: The ``[2, E]`` edges.
+        per_edge: Tensors with a row for each edge, such as ``edge_attr``, by name. Each
+            goes to the convs that take it.
+        device: The model's device, if the graph is on another one.
+        chunk_size: About how many nodes and edges a chunk has together.
+
+    Returns:
+        The last step's output for all ``N`` nodes, on the device of ``x`` and without
+        a gradient.
 
     Example:
-        >>> conv, head = BLSConv(GCNConv(8, 16)), torch.nn.Linear(16, 2)
-        >>> layerwise([conv, torch.relu, head], data.x, data.edge_index).size(1)
-        2
+        >>> import torch
+        >>> from torch_geometric.nn import GCNConv
+        >>> from torch_bls import BLSConv
+        >>> from torch_bls.nn import layerwise
+        >>> from torch_bls.data import synthetic_fraud_graph
+        >>> data = synthetic_fraud_graph(300, num_features=8)
+        >>> steps = [BLSConv(GCNConv(8, 16)), torch.relu, torch.nn.Linear(16, 2)]
+        >>> layerwise(steps, data.x, data.edge_index).shape
+        torch.Size([300, 2])
     """
     if chunk_size < 1:
         raise ValueError(f"'chunk_size' must be at least 1 (got {chunk_size})")

@@ -23,17 +23,29 @@ _CLASSES = ("benign", "fraud")
 
 
 class LayerSelection(NamedTuple):
-    """What one call of a layer selected. Edges are in the order that it was given.
+    """What one call of a layer selected. Its edges are in the order of that call.
 
     Attributes:
         name: The layer's name in the model.
-        rho: The share of neighbours that it keeps.
-        edge_index: ``[2, E]``, the node that sends and the node that receives.
-        affinity: ``[E]``, Eq. 5. It is NaN where the layer has no features.
-        mask: ``[E]``, whether each edge is kept.
-        kept: The kept share of all edges.
-        kept_by_class: ``[2, 2]``, the kept share of the edges from a benign (0) or
-            fraud (1) node to a benign or fraud node. It is NaN without such edges.
+        rho: The share of neighbours that the layer keeps.
+        edge_index: The ``[2, E]`` sources and targets of the messages.
+        affinity: The ``[E]`` affinities of Eq. 5. They are NaN if the layer got no
+            floating-point features.
+        mask: An ``[E]`` bool mask of the kept edges.
+        kept: The share of all edges that is kept.
+        kept_by_class: The ``[2, 2]`` kept shares by the class of the source (the row)
+            and of the target (the column), where 0 is benign and 1 is fraud. An entry
+            is NaN if there is no such edge, or if no labels were given.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> from torch_bls import inspect_selection, wrap_convs
+        >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2))
+        >>> x, edge_index = torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]])
+        >>> first = inspect_selection(model, x, edge_index)[0]
+        >>> first.name, first.mask, first.affinity
+        ('convs.0', tensor([True, True]), tensor([1., 1.]))
     """
 
     name: str
@@ -46,7 +58,26 @@ class LayerSelection(NamedTuple):
 
 
 class SelectionReport(list[LayerSelection]):
-    """A :class:`LayerSelection` for each call of a layer. It prints as a table."""
+    """A list with one :class:`LayerSelection` for each call of a layer.
+
+    It prints as a table. There, a column such as ``benign>fraud`` holds the kept share
+    of the edges from benign sources to fraud targets.
+
+    Args:
+        iterable: The entries, as for a ``list``.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> from torch_bls import inspect_selection, wrap_convs
+        >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2))
+        >>> x, edge_index = torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]])
+        >>> report = inspect_selection(model, x, edge_index, y=torch.tensor([1, 0, 1]))
+        >>> [(layer.name, layer.kept) for layer in report]
+        [('convs.0', 1.0), ('convs.1', 1.0)]
+        >>> str(report).split()[:6]
+        ['layer', 'rho', 'edges', 'kept', 'benign>benign', 'benign>fraud']
+    """
 
     def __repr__(self) -> str:
         pairs = [f"{a}>{b}" for a in _CLASSES for b in _CLASSES]
@@ -69,19 +100,26 @@ def inspect_selection(
     y: Tensor | Mapping[str, Tensor] | None = None,
     **named_inputs: Any,
 ) -> SelectionReport:
-    """Runs one pass in ``eval()`` mode, and tells what each layer kept.
+    """Runs one forward pass in ``eval()`` mode, and reports what each layer kept.
 
     Args:
         model: A module with :class:`BLSConv` layers.
-        inputs: The model's arguments.
-        y: ``[N]`` node labels, or a dictionary of them by node type. With them, the
+        *inputs: The model's positional arguments.
+        y: The ``[N]`` node labels, or a dictionary of them by node type. With them, the
             kept share is also given by the classes of an edge's two ends.
-        named_inputs: The model's keyword arguments.
+        **named_inputs: The model's keyword arguments.
+
+    Returns:
+        A :class:`~torch_bls.nn.SelectionReport` with an entry for each layer call.
 
     Example:
+        >>> import torch
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> from torch_bls import inspect_selection, wrap_convs
         >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2))
-        >>> report = inspect_selection(model, data.x, data.edge_index, y=data.y)
-        >>> report[0].name, report[0].kept
+        >>> x, edge_index = torch.randn(3, 8), torch.tensor([[1, 2], [0, 0]])
+        >>> report = inspect_selection(model, x, edge_index, y=torch.tensor([1, 0, 1]))
+        >>> report[0].name, report[0].kept  # An untrained layer keeps every edge.
         ('convs.0', 1.0)
     """
     if not (layers := find_layers(model)):

@@ -17,7 +17,7 @@ from .pseudo_classifier import classify
 
 
 class PseudoLabels(NamedTuple):
-    """The ``[N, C]`` logits of ``p``. The sources' are ``None`` if they are the same."""
+    """The ``[N, C]`` logits of ``p``. Without a ``source``, both sides are one."""
 
     target: Tensor
     source: Tensor | None = None

@@ -13,20 +13,29 @@ from ..ops.dtypes import widen
 
 
 class PseudoClassifier(Module):
-    r"""The default pseudo classifier :math:`G` of Eq. 4: one linear map to logits.
+    """The default pseudo classifier :math:`G` of Eq. 4, which is one linear map.
 
-    It starts at zero, so building it draws no random number and its first step
-    already points the right way.
+    Its weights start at zero, so building it draws no random number, and its first
+    gradient step already points in a useful direction.
 
-    The sources of a bipartite graph have weights of their own. Where the widths
-    agree these are a correction to the targets' weights, so that a layer trained
-    on ``x`` also serves ``(x, x[:batch_size])``. Both sides share one parameter,
-    which therefore never lacks a gradient.
+    The sources of a bipartite graph have weights of their own. If both sides have the
+    same width, these are added to the targets' weights, so that a layer trained on
+    ``x`` also works on ``(x, x[:batch_size])``. Both sets of weights are stored in one
+    parameter, so no parameter is ever left without a gradient.
 
     Args:
-        in_channels: The input width, or ``(source, target)`` widths. ``-1`` takes
-            them from the first input.
-        num_classes: Two classes need one logit; more get one each.
+        in_channels: The input width, or the ``(source, target)`` widths. With ``-1``
+            they are taken from the first input.
+        num_classes: The number of classes. Two classes get one logit, and more get one
+            logit each.
+
+    Example:
+        >>> from torch_geometric.nn import SAGEConv
+        >>> from torch_bls import BLSConv
+        >>> from torch_bls.nn import PseudoClassifier
+        >>> conv = BLSConv(SAGEConv(8, 16), classifier=PseudoClassifier(8, 3))
+        >>> conv.classifier
+        PseudoClassifier(8, num_classes=3)
     """
 
     def __init__(
@@ -43,7 +52,16 @@ class PseudoClassifier(Module):
             self.weight = Parameter(torch.zeros(self.bias.size(1), sum(widths)))
 
     def reset_parameters(self) -> None:
-        """Sets all weights to zero."""
+        """Sets all weights to zero.
+
+        Example:
+            >>> import torch
+            >>> from torch_bls.nn import PseudoClassifier
+            >>> classifier = PseudoClassifier(8)
+            >>> classifier.reset_parameters()
+            >>> classifier(torch.randn(2, 8)).tolist()
+            [[0.0], [0.0]]
+        """
         for parameter in self.parameters():
             if not is_lazy(parameter):
                 torch.nn.init.zeros_(parameter)
@@ -51,7 +69,21 @@ class PseudoClassifier(Module):
     def forward(
         self, x: Tensor | tuple[Tensor, Tensor]
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """Logits ``[N, 1]`` or ``[N, num_classes]``; a pair for a pair."""
+        """Computes the logits of the pseudo labels, in float32 or float64.
+
+        Args:
+            x: The ``[N, F]`` node features, or a ``(source, target)`` pair of them.
+
+        Returns:
+            The logits, which are ``[N, 1]`` for two classes and ``[N, C]`` for more.
+            For a pair of inputs it returns a pair.
+
+        Example:
+            >>> import torch
+            >>> from torch_bls.nn import PseudoClassifier
+            >>> PseudoClassifier(8)(torch.randn(5, 8)).shape
+            torch.Size([5, 1])
+        """
         source, target = (x, x) if isinstance(x, Tensor) else x
         widths = [target.size(1), source.size(1)]
         if isinstance(self.weight, UninitializedParameter):

@@ -22,17 +22,19 @@ def wrap_convs(
     edge_args: Sequence[str] = (),
     skip: Skipped | Sequence[Skipped] = (),
 ) -> M:
-    """Puts each conv of ``model`` into a :class:`BLSConv`, in place.
+    """Puts each conv of a model into a :class:`BLSConv`, in place.
 
     Trained weights stay as they are, and no prediction changes until the pseudo
-    classifiers have been supervised. Build the optimizer afterwards, so that it
-    holds them. If one conv cannot be wrapped, the model is left untouched.
+    classifiers have been trained. Build the optimizer afterwards, so that it holds
+    their parameters. If one conv cannot be wrapped, the model is left untouched.
 
     Args:
         model: Any module that holds ``MessagePassing`` layers.
-        rho: The share of neighbours that each layer keeps, or ``"auto"``, the default
-            of new layers. If it is given, layers that are wrapped already take it too.
-        edge_args: Further per-edge arguments, for the convs that take them.
+        rho: The share of neighbours that each layer keeps, or ``"auto"``, which is the
+            default for new layers. If it is given, it also applies to layers that are
+            wrapped already.
+        edge_args: The names of further arguments that have a row for each edge. Each
+            applies to the convs that take it.
         skip: The convs to leave as they are, or modules that hold them. Each is
             given as a name from ``model.named_modules()``, a class or the module.
 
@@ -40,6 +42,8 @@ def wrap_convs(
         The same model.
 
     Example:
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> from torch_bls import wrap_convs
         >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2), skip="convs.1")
         >>> print(*model.convs, sep="; ")
         BLSConv(SAGEConv(8, 16, aggr=mean), rho=1 (auto)); SAGEConv(16, 16, aggr=mean)
@@ -76,19 +80,27 @@ def wrap_convs(
 
 
 def unwrap_convs(model: M, force: bool = False) -> M:
-    """Undoes :func:`wrap_convs`, in place, and returns the model.
+    """Undoes :func:`wrap_convs`, in place.
 
-    The model then has the ``state_dict`` of its bare self, and needs no torch_bls.
+    The model then has the ``state_dict`` that it had before it was wrapped, and runs
+    without torch_bls.
 
     Args:
         model: A module that holds :class:`BLSConv` layers.
         force: Whether to unwrap layers that drop edges, which changes the scores.
 
+    Returns:
+        The same model.
+
     Raises:
-        ValueError: If a layer drops edges. The model is then left untouched.
+        ValueError: If a layer drops edges and ``force`` is not set. The model is then
+            left untouched.
 
     Example:
-        >>> unwrap_convs(wrap_convs(GraphSAGE(8, 16, num_layers=2))).convs[0]
+        >>> from torch_geometric.nn import GraphSAGE
+        >>> from torch_bls import unwrap_convs, wrap_convs
+        >>> model = wrap_convs(GraphSAGE(8, 16, num_layers=2))
+        >>> unwrap_convs(model).convs[0]
         SAGEConv(8, 16, aggr=mean)
     """
     if isinstance(model, BLSConv):

@@ -64,21 +64,25 @@ def select_neighbors(
 
     Row :math:`i` keeps the :math:`\lceil \rho \cdot |\mathcal{N}_i| \rceil` edges
     with the highest affinity :math:`S_{ij} = 1 - \|p_i - p_j\|_1` (Eq. 5). It also
-    keeps whatever ties with the last of them, and NaN ranks last. So the result
+    keeps the edges that tie with the last of them, and NaN ranks last. So the result
     depends neither on the order of the edges nor on the device.
 
     Args:
-        rowptr: ``[M + 1]``, int32 or int64. The neighbours of node ``i`` are
-            ``col[rowptr[i]:rowptr[i + 1]]``.
-        col: ``[E]``, int32 or int64.
-        prob: Pseudo labels, ``[N]`` or ``[N, C]``, or a ``(source, target)`` pair
-            in which ``col`` indexes the first and the rows are the second.
-        rho: The share to keep, in ``(0, 1]``, read as the nearest simple fraction.
+        rowptr: The ``[M + 1]`` row pointers of a CSR graph, as int32 or int64. The
+            neighbours of node ``i`` are ``col[rowptr[i]:rowptr[i + 1]]``.
+        col: The ``[E]`` neighbours, as int32 or int64.
+        prob: The ``[N]`` or ``[N, C]`` pseudo labels. On a bipartite graph it is a
+            ``(source, target)`` pair: ``col`` indexes the first, and the second has
+            ``M`` rows.
+        rho: The share to keep, in ``(0, 1]``. It is read as the nearest simple
+            fraction, so that 0.07 of 100 neighbours is exactly 7.
 
     Returns:
-        A bool mask ``[E]``.
+        An ``[E]`` bool mask of the kept edges.
 
     Example:
+        >>> import torch
+        >>> from torch_bls.ops import select_neighbors
         >>> rowptr, col = torch.tensor([0, 2, 2, 2]), torch.tensor([1, 2])
         >>> select_neighbors(rowptr, col, torch.tensor([0.9, 0.1, 0.8]), rho=0.5)
         tensor([False,  True])
