@@ -20,13 +20,7 @@ PUBLIC = {
     for name in module.__all__
     if callable(getattr(module, name))
 } | {"ReweighterCallback": ReweighterCallback}
-DATA_AND_METRICS = [
-    name
-    for name, public in PUBLIC.items()
-    if re.match(
-        r"torch_bls\.(metrics|data\.(?!loader|sampler|meta))", public.__module__
-    )
-]
+CHECKED = sorted(PUBLIC.keys() - {"BLSDetector", "read_tables", "show_config"})
 
 
 def undocumented_arguments(function):
@@ -44,12 +38,12 @@ def test_every_public_name_is_in_the_reference():
     assert PUBLIC.keys() <= listed
 
 
-@pytest.mark.parametrize("name", DATA_AND_METRICS)
+@pytest.mark.parametrize("name", CHECKED)
 def test_a_public_name_has_an_example_with_its_imports(name):
     assert re.search(r">>> (from|import) torch_bls", PUBLIC[name].__doc__)
 
 
-@pytest.mark.parametrize("name", DATA_AND_METRICS)
+@pytest.mark.parametrize("name", CHECKED)
 def test_a_public_name_and_its_methods_list_their_arguments(name):
     public = PUBLIC[name]
     parts = {name: public}

@@ -10,10 +10,7 @@ import shlex
 import subprocess
 
 import pytest
-import torch
-import torch.nn.functional as F
 from helpers import ROOT
-from torch_geometric.nn import GCNConv, GraphSAGE
 
 import torch_bls
 from torch_bls.detector import cli
@@ -64,14 +61,6 @@ def test_a_command_that_fails_in_a_tutorial_fails_its_test():
         run_tutorial(block)
 
 
-def names_for_examples_without_imports():
-    modules = torch_bls, torch_bls.data, torch_bls.nn, torch_bls.ops
-    names = {name: getattr(m, name) for m in modules for name in m.__all__}
-    names |= {"torch": torch, "F": F, "GCNConv": GCNConv, "GraphSAGE": GraphSAGE}
-    names["BLSDetector"] = torch_bls.BLSDetector
-    return names | {"data": torch_bls.data.synthetic_fraud_graph(300, num_features=8)}
-
-
 @pytest.mark.parametrize(
     "module",
     [
@@ -84,6 +73,7 @@ def test_docstrings(module):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for test in doctest.DocTestFinder().find(importlib.import_module(module), globs={}):
         if not any("import " in example.source for example in test.examples):
-            test.globs |= names_for_examples_without_imports()
+            data = torch_bls.data.synthetic_fraud_graph(300, num_features=8)
+            test.globs |= {"BLSDetector": torch_bls.BLSDetector, "data": data}
         runner.run(test)
     assert runner.failures == 0 < runner.tries
