@@ -65,6 +65,26 @@ def test_values_and_gradients_equal_pygs(name, form, used):
     assert_close(found, wanted, rtol=1e-4, atol=2e-4)
 
 
+@pytest.mark.parametrize("name", ["sage", "narrowing sage", "projecting sage"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_is_close_to_float32(name, autocast):
+    layer, edges = BLSConv(CONVS[name](), 1), sampled_edges()
+    x = torch.randn(NODES, WIDTH).bfloat16().float()
+    bare = copy.deepcopy(layer.conv)
+
+    def results(conv, x):
+        with torch.autocast("cpu", enabled=autocast and conv is layer):
+            out = conv(x.requires_grad_(), edges)
+        leaves = [x, *getattr(conv, "conv", conv).parameters()]
+        return out, *torch.autograd.grad(out[:SEEDS].square().sum(), leaves)
+
+    dtype = torch.float32 if autocast else torch.bfloat16
+    found = results(layer.to(dtype), x.to(dtype, copy=True))
+    assert found[0].dtype == torch.bfloat16
+    for ours, theirs in zip(found, results(bare, x), strict=True):
+        assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
 @pytest.mark.parametrize("name", ["sage", "projecting sage", "gat"])
 def test_second_derivatives_equal_pygs(name):
     layer, edges = BLSConv(CONVS[name](), 1).double(), sampled_edges()

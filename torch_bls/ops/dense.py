@@ -24,7 +24,7 @@ from .products import (
     without_zero_rows,
 )
 
-_BLOCK_NUMBERS = 2**19
+_BLOCK_NUMBERS, _FEWEST_ROWS, _MOST_ROWS = 2**19, 2**12, 2**13  # of a block
 _TALL = 2**11  # rows, from which the faster products repay an autograd Function
 
 # glibc hands freed memory back to the system beyond twice the largest block that it
@@ -44,7 +44,7 @@ def row_blocks(x: Tensor, count: int | None = None, width: int = 0) -> list[slic
     count = x.size(0) if count is None else count
     if not is_tall(x) or count == 0:
         return [slice(0, count)]
-    size = min(max(_BLOCK_NUMBERS // max(x.size(1), width), 2 * _TALL), 4 * _TALL)
+    size = min(max(_BLOCK_NUMBERS // max(x.size(1), width), _FEWEST_ROWS), _MOST_ROWS)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 

@@ -77,7 +77,7 @@ def weight_gradients(
         xs = [by_rows(x) for x in xs]
         return kernels.weight_gradients(by_rows(grad), xs, has_bias)
     results = [cast(grad[: len(x)].t() @ x[: len(grad)], real) for x in xs]
-    return [*results, grad.sum(0, dtype=real)] if has_bias else results
+    return [*results, cast(grad.sum(0), real)] if has_bias else results
 
 
 def without_zero_rows(grad: Tensor) -> Tensor:

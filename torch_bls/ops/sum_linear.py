@@ -19,7 +19,13 @@ from . import dense, plain
 from .aggregate import aggregate, first_sums, sums_in_blocks
 from .dtypes import OptTensor, cast, cast_all
 from .prepared import Neighbors
-from .products import accumulate, product, weight_gradients, without_zero_rows
+from .products import (
+    accumulate,
+    product,
+    uses_kernel,
+    weight_gradients,
+    without_zero_rows,
+)
 
 
 class SumLinear(NamedTuple):
@@ -40,9 +46,8 @@ class SumLinear(NamedTuple):
         """The result, in whichever order of the two steps is the cheapest."""
         graph, x, weight = self.neighbors.graph, self.x, self.weight
         is_compiling = torch.compiler.is_compiling()
-        is_whole = graph.num_sources == graph.num_targets and (
-            is_compiling or 2 * self._num_sums() > graph.num_targets
-        )
+        is_trimmed = not is_compiling and 2 * self._num_sums() <= graph.num_targets
+        is_whole = graph.num_sources == graph.num_targets and not is_trimmed
         if is_whole and self.own_scale is None and 2 * weight.size(0) <= x.size(1):
             return self._linear_first()
         dtype = dense.compute_dtype(weight)
@@ -53,11 +58,12 @@ class SumLinear(NamedTuple):
         for term in self[6:]:
             if term is not None and term.requires_grad:
                 return self._sum_first()
-        needs_no_sums = is_whole and x.requires_grad and self.root is None
-        function = _UnstoredSums if needs_no_sums else _StoredSums
-        return function.apply(
-            self.neighbors, x, *cast_all(dtype, *self[2:5]), *self[5:]
-        )
+        fields = self.neighbors, x, *cast_all(dtype, *self[2:5]), *self[5:]
+        if is_whole and x.requires_grad and self.root is None:
+            return _UnstoredSums.apply(*fields)
+        if is_trimmed or (x.dtype == dtype and uses_kernel(x, weight.size(0))):
+            return _StoredSums.apply(*fields)
+        return self._sum_first()
 
     def _num_sums(self) -> int:
         """The number of rows past which all sums are zero."""
