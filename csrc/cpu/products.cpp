@@ -15,6 +15,7 @@ using V = Vector<float>;
 constexpr int kTileRows = 6, kTileVectors = kVectorBytes == 64 ? 4 : 2;
 constexpr int64_t kWidth = kLanes<float>, kPanel = kTileVectors * kWidth;
 constexpr int64_t kBlockRows = 72;      // which stay in the first cache
+constexpr int64_t kRowsAhead = 24;
 constexpr int64_t kTaskCost = 1 << 15;  // operations on vectors that repay a task
 
 // sum_t a[i, t] * b[t, :] for t below `depth`. Rows of `b` hold whole vectors, and its
@@ -49,11 +50,18 @@ void multiply_panel(const Block& block, int64_t panel) {
   for (int64_t first = 0; first < block.num_rows; first += Rows) {
     const int64_t last = std::min<int64_t>(Rows, block.num_rows - first) - 1;
     V sums[Rows][Vectors] = {};
+    for (int r = 0; r <= last; ++r)
+      prefetch(out.row<float>(first + r) + column, Vectors * sizeof(V));
     for (const Operands& term : block.terms) {
       const float* a[Rows];  // A short tile repeats its last row.
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r)
         a[r] = term.a + (first + std::min<int64_t>(r, last)) * term.a_row;
+      // The hardware does not foresee short rows that are read side by side.
+      if (term.a_step == 1 && panel == 0)
+        for (int r = 0; r < Rows; ++r)
+          prefetch(a[r] + kRowsAhead * term.a_row,
+                   std::min<int64_t>(term.depth * sizeof(float), 512));
       const float* b = term.b + panel * term.b_panel;
       for (int64_t t = 0; t < term.depth; ++t) {
         V row[Vectors];
