@@ -14,7 +14,7 @@ using V = Vector<float>;
 // The sums of a tile fill three quarters of the vector registers.
 constexpr int kTileRows = 6, kTileVectors = kVectorBytes == 64 ? 4 : 2;
 constexpr int64_t kWidth = kLanes<float>, kPanel = kTileVectors * kWidth;
-constexpr int64_t kBlockRows = 72;      // which stay in the first cache
+constexpr int64_t kBlockRows = 72;  // which stay in the first cache
 constexpr int64_t kRowsAhead = 24;
 constexpr int64_t kTaskCost = 1 << 15;  // operations on vectors that repay a task
 
@@ -63,7 +63,13 @@ void multiply_panel(const Block& block, int64_t panel) {
           prefetch(a[r] + kRowsAhead * term.a_row,
                    std::min<int64_t>(term.depth * sizeof(float), 512));
       const float* b = term.b + panel * term.b_panel;
+      // Between them, the tiles of a gradient fetch the next block.
+      const int64_t next = term.a_step == 1 ? 0 : kBlockRows;
+      const float* next_a = a[Rows - 1] + next * term.a_step;
+      const float* next_b = b + next * term.b_step + first / Rows % Vectors * kWidth;
       for (int64_t t = 0; t < term.depth; ++t) {
+        __builtin_prefetch(next_a + t * term.a_step, 0, 2);
+        __builtin_prefetch(next_b + t * term.b_step, 0, 2);
         V row[Vectors];
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v)
@@ -149,23 +155,21 @@ void multiply_narrow(const Product& job, int64_t first, int64_t last) {
       for (const Factor& factor : job.factors) {
         const Matrix x = factor.x;
         const int64_t count = std::min(kWidth, std::min(last, factor.num_rows) - first);
-        const auto add = [&](int64_t v, const auto& read) {
-          const V weight = read(factor.weight, column, v);
-          for (int64_t r = 0; r < count; ++r) {
-            float* sum = lanes + r * kWidth;
-            store(sum, load<V>(sum) + read(x, first + r, v) * weight);
+        if (x.width == 0) continue;
+        const Floats::RowAccess access(x.width);
+        const float* weight = factor.weight.row<float>(column);
+        const V last_weights = access.read(factor.weight, column, access.last);
+        for (int64_t r = 0; r < count; ++r) {
+          const float* row = x.row<float>(first + r);
+          const float* later = x.row<float>(first + r + kRowsAhead);
+          V sum = access.read(x, first + r, access.last) * last_weights;
+          __builtin_prefetch(later + x.width - 1);
+          for (int64_t c = 0; c < access.last * kWidth; c += kWidth) {
+            __builtin_prefetch(later + c);
+            sum += load<V>(row + c) * load<V>(weight + c);
           }
-        };
-        const int64_t whole = x.width / kWidth;
-        for (int64_t v = 0; v < whole; ++v)
-          add(v, [](const Matrix& from, int64_t row, int64_t v) {
-            return load<V>(from.row<float>(row) + v * kWidth);
-          });
-        if (x.width % kWidth)
-          add(whole, [tail = Floats::Tail(x.width)](const Matrix& from, int64_t row,
-                                                    int64_t v) {
-            return tail.read(from.row<char>(row) + v * sizeof(V), from.end);
-          });
+          store(lanes + r * kWidth, load<V>(lanes + r * kWidth) + sum);
+        }
       }
       const V sums = sum_each<V>(lanes) + (job.bias ? *job.bias.row<float>(column) : 0);
       for (int64_t r = 0; r < std::min(kWidth, last - first); ++r)
