@@ -59,7 +59,7 @@ def test_the_avx512_kernels_with_the_fuzzer(tmp_path):
     objects = compile_all(sources, AVX512, tmp_path)
     selection = "not opcheck and not compile and not hub"
     result = run_tests(
-        objects, tmp_path / "cpu.so", selection, "fuzz", "sample", "rows"
+        objects, tmp_path / "cpu.so", selection, "fuzz", "sample", "rows", "products"
     )
     assert result.returncode == 0, result.stdout
 

@@ -1,12 +1,12 @@
 """The kernels that follow no edges, against torch in float64."""
 
-import contextlib
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import break_argument, threads
+from broken_calls import count_refusals
+from helpers import threads
 from torch.testing import assert_close
 
 from torch_bls.ops import kernels, products
@@ -118,19 +118,11 @@ def test_a_logit_that_is_nan_shows_in_the_loss_only_if_it_is_used():
 def test_fuzz_broken_calls_raise_or_return(seed):
     """tests/csrc adds the sanitizers."""
     xs, weights, bias, grad = draw_layer(seed)
-    rng, refused, rows = random.Random(seed), 0, torch.randint(9, (20,))
+    rows = torch.randint(9, (20,))
     calls = {
         kernels.product: (xs, weights, bias, False, len(grad)),
         kernels.weight_gradients: (grad, xs, True),
         kernels.used_rows: (grad,),
         kernels.binary_cross_entropy: (torch.randn(9, 2), rows, rows % 2, rows / 9),
     }
-    for op, call in 20 * list(calls.items()):
-        places = [i for i, a in enumerate(call) if not isinstance(a, bool | None)]
-        args, place = list(call), rng.choice(places)
-        args[place] = break_argument(rng, args[place])
-        refused += 1
-        with contextlib.suppress(RuntimeError):
-            op(*args)
-            refused -= 1
-    assert refused > 10
+    assert count_refusals(random.Random(seed), calls) > 10

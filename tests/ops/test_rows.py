@@ -1,11 +1,10 @@
 """The reweighter's kernels, against plain Python and against their twins."""
 
-import contextlib
 import random
 
 import pytest
 import torch
-from helpers import break_argument
+from broken_calls import count_refusals
 from torch.testing import assert_close
 
 from torch_bls.ops.rows import labelled_rows, locate
@@ -96,14 +95,4 @@ def test_opcheck():
 @pytest.mark.parametrize("seed", range(12))
 def test_fuzz_broken_calls_raise_or_return(seed):
     """tests/csrc adds the sanitizers."""
-    rng, refused = random.Random(seed), 0
-    for op, call in 20 * list(draw_calls(seed).items()):
-        args, place = list(call), rng.randrange(len(call))
-        if getattr(args[place], "ndim", 1) == 0:
-            args[place] = args[place][None]
-        args[place] = break_argument(rng, args[place])
-        refused += 1
-        with contextlib.suppress(RuntimeError):
-            op(*args)
-            refused -= 1
-    assert refused > 20
+    assert count_refusals(random.Random(seed), draw_calls(seed)) > 20
