@@ -9,7 +9,19 @@ __version__ = "0.1.0"
 
 
 def show_config() -> None:
-    """Prints the versions in use, and which kernels serve each device."""
+    """Prints the versions in use, and which kernels serve each device.
+
+    Where a device has no compiled kernels, its line gives the cause and the remedy.
+
+    Example:
+        >>> import torch_bls
+        >>> torch_bls.show_config()
+        torch_bls        ...
+        torch            ...
+        torch_geometric  ...
+        CPU kernels      compiled (...)
+        CUDA kernels     ...
+    """
     print(f"torch_bls        {__version__}")
     print(f"torch            {torch.__version__}, {torch.get_num_threads()} threads")
     print(f"torch_geometric  {torch_geometric.__version__}")
