@@ -52,7 +52,7 @@ def read(name: str) -> Data:
             dst="targetNodeId",
             ignore=["fraudStep"],  # It gives the label away.
         )
-    return read_tables(folder / "reviews.csv", link=["user", "product"])
+    return read_tables(folder / "reviews.csv", link=["user", "product"], time="none")
 
 
 def scores(name: str, fit: str, seed: int, data: Data, known: Tensor) -> Tensor:

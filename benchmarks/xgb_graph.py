@@ -24,7 +24,7 @@ def neighbor_features(data: Data) -> Tensor:
 
 def label_features(data: Data) -> tuple[Tensor, Tensor]:
     """The detector's own: from the training labels, and from all known labels."""
-    featurizer, inputs = Featurizer.fit(data, data.y.where(data.train_mask, -1), [])
+    featurizer, inputs = Featurizer.fit(data, data.y.where(data.train_mask, -1), [], 0)
     return inputs.labels, featurizer.label_features(data, data.y, inputs.relations)
 
 

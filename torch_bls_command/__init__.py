@@ -7,12 +7,16 @@ outside the package so that it can catch Ctrl-C before then.
 import os
 import signal
 import sys
+import warnings
 
 
 def main() -> int:
     # An exception inside a compiled module's import may be swallowed, or abort Python.
     usual = signal.signal(signal.SIGINT, _stop)
-    from torch_bls.detector import cli
+    with warnings.catch_warnings():  # PyG uses parts of torch that are deprecated.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        from torch_bls.detector import cli
 
     return cli.main(on_ready=lambda: signal.signal(signal.SIGINT, usual))
 

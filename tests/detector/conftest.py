@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 import torch
@@ -60,3 +61,27 @@ def tables():
     )
     source, target = data.edge_index.numpy()
     return nodes, pl.DataFrame({"src": ids[source], "dst": ids[target]})
+
+
+@pytest.fixture(scope="package")
+def payments():
+    """Sixty days, in which terminals 0 to 11 are each compromised for twenty."""
+    rng, size = np.random.default_rng(0), 3000
+    hour = np.sort(rng.integers(60 * 24, size=size))  # with many ties
+    terminal = rng.integers(40, size=size)
+    day = hour / 24 - 5 * (terminal - 2)
+    is_large = rng.random(size) < 0.02
+    is_fraud = ((terminal < 12) & (day >= 0) & (day < 20)) | is_large
+    return pl.DataFrame(
+        {
+            "id": [f"t{number}" for number in range(size)],
+            "time": np.datetime64("2024-01-01", "ms") + hour.astype("timedelta64[h]"),
+            "card": pl.Series([f"C{n}" for n in rng.integers(90, size=size)]).scatter(
+                range(0, size, 50), None
+            ),
+            "terminal": terminal,
+            "amount": (rng.lognormal(3, 0.5, size) * (1 + 9 * is_large)).round(2),
+            "way": rng.choice(["Chip", "Online"], size),
+            "label": is_fraud.astype(int),
+        }
+    )

@@ -9,6 +9,7 @@ import torch
 
 from torch_bls import BLSDetector
 from torch_bls.detector.model.tree_text import checked_text
+from torch_bls.detector.model.trees import Trees
 
 
 @pytest.fixture
@@ -63,8 +64,8 @@ def trees(pattern, replacement):
 
 
 def test_another_version(saved):
-    rewrite(saved, header=header(version=3)[1](np.load(saved)["header"]))
-    with pytest.raises(ValueError, match=r"version 3, but .* versions 1 to 2"):
+    rewrite(saved, header=header(version=4)[1](np.load(saved)["header"]))
+    with pytest.raises(ValueError, match=r"version 4, but .* versions 1 to 3"):
         BLSDetector.load(saved)
 
 
@@ -113,10 +114,15 @@ def test_checked_trees_predict_as_lightgbm_does(least):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(500, 4))
     y, x[rng.random(x.shape) < 0.1] = x[:, 0] > x[:, 1], np.nan
+    y |= np.isnan(x[:, 2])  # This takes an infinite threshold.
     settings = {"objective": "binary", "verbosity": -1, "min_data_in_leaf": least}
     grown = lightgbm.train(settings, lightgbm.Dataset(x, y), 9)
     checked = lightgbm.Booster(model_str=checked_text(grown.model_to_string(), 4))
     assert np.array_equal(checked.predict(x), grown.predict(x))
+    other = lightgbm.train(settings, lightgbm.Dataset(x, x[:, 3] > 0), 4)
+    both = sum(each.predict(x, raw_score=True) for each in (grown, other))
+    logits = Trees.of(grown, other).logits(torch.from_numpy(x))
+    assert logits.numpy() == pytest.approx(both, abs=1e-6)
 
 
 @pytest.mark.parametrize(

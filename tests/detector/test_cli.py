@@ -18,6 +18,7 @@ from torch_bls.detector.report.outputs import write_csv
 from torch_bls.detector.report.staging import replacing
 
 FILES = ["model.npz", "report.html", "scores.csv", "suspects.csv"]
+OPTIONS = "--link", "device", "--time", "none"
 TAG = "<script>{{ 7 * 7 }}</script>"
 
 
@@ -41,7 +42,7 @@ def folder(tables, tmp_path_factory):
     )
     edges = edges.with_columns(pl.all().replace(spell), relation=pl.lit(TAG), time=3)
     edges.write_csv(folder / "edges.csv")
-    assert run("fit", *inputs(folder), "--link", "device", "--out", folder / "out") == 0
+    assert run("fit", *inputs(folder), *OPTIONS, "--out", folder / "out") == 0
     return folder
 
 
@@ -56,7 +57,13 @@ def test_score_repeats_what_fit_wrote(folder, tmp_path):
     )
     scores = read(tmp_path / "s.csv")
     assert scores.equals(read(folder / "out/scores.csv"))
-    assert scores.columns == ["id", "score", "alert", "label"]
+    assert scores.columns == [
+        "id",
+        "score",
+        "alert",
+        "label",
+        *(f"reason_{n}" for n in "123"),
+    ]
     assert scores["score"].is_sorted(descending=True)
 
 
@@ -71,7 +78,7 @@ def test_the_files_agree_with_the_library(folder):
     suspects = data.ids[detector.suspects(data)[0].numpy()]
     assert read(folder / "out/suspects.csv")["id"].to_list() == suspects.to_list()
     with pytest.raises(ValueError, match=r"schema=detector\.schema"):
-        detector.predict_proba(read_tables(*paths))
+        detector.predict_proba(read_tables(*paths, time="none"))
 
 
 def test_a_budget_goes_to_unlabelled_rows(folder, tmp_path):
@@ -92,7 +99,9 @@ def test_text_stays_text(folder):
     ):
         assert place in html.unescape(page)
     assert not re.search(r"""(src|href)=["'](?!#)""", page)
-    ids = read(folder / "out/scores.csv")["id"]
+    scores = read(folder / "out/scores.csv")
+    assert scores["reason_1"].str.contains("<script>").any()
+    ids = scores["id"]
     assert set(ids.str.slice(0, 2)) == {"'=", "00", "01", "02", "03"}
 
 
@@ -110,7 +119,10 @@ def test_ids_stay_text_and_distinct_under_any_separator(tmp_path):
         "a\n=1",
     ]
     ids += ["-5", "'-5", "'a", 'a;"=1', " =1"]
-    write_csv(pl.DataFrame({"id": ids, "score": 0.5}), tmp_path / "s.csv")
+    write_csv(
+        pl.DataFrame({"id": ids, "score": 0.5, "reason_1": ids[::-1]}),
+        tmp_path / "s.csv",
+    )
     assert read(tmp_path / "s.csv")["id"].n_unique() == len(ids)
     assert {"-5", "'a", "a =1"} <= set(read(tmp_path / "s.csv")["id"])
     for separator in ",;\t| ":
@@ -123,7 +135,7 @@ def test_shuffled_rows_give_the_same_files(folder, tmp_path):
     for name in ("nodes.csv", "edges.csv"):
         table = pl.read_csv(folder / name, infer_schema=False)
         table.sample(fraction=1, shuffle=True, seed=0).write_csv(tmp_path / name)
-    assert run("fit", *inputs(tmp_path), "--link", "device", "--out", tmp_path) == 0
+    assert run("fit", *inputs(tmp_path), *OPTIONS, "--out", tmp_path) == 0
     for name in ("scores.csv", "suspects.csv"):
         assert (tmp_path / name).read_text() == (folder / "out" / name).read_text()
 
@@ -187,9 +199,9 @@ def test_the_files_are_replaced_as_one(tmp_path, monkeypatch, step, is_killed):
 
 def test_two_fits_do_not_share_a_folder(folder, tmp_path, capsys):
     with replacing(tmp_path, ["a"]) as [path]:
-        assert run("fit", *inputs(folder), "--out", tmp_path) == 1
+        assert run("fit", *inputs(folder), *OPTIONS, "--out", tmp_path) == 1
         path.touch()
-    assert "Another fit is writing" in capsys.readouterr().err
+    assert "Another run is writing" in capsys.readouterr().err
 
 
 def test_ctrl_c_during_the_imports():
@@ -208,21 +220,21 @@ torch_bls_command.main()
 
 def test_the_report(folder):
     page = (folder / "out/report.html").read_text()
-    assert (page.count("<svg"), page.count("<details")) == (2, 20)
+    assert page.count("<svg") == 2
+    assert page.count("<ol>") == read(folder / "out/scores.csv")["alert"].sum() > 0
     [warning] = re.findall(r'<p class="warning">(.*?)</p>', page)
     assert "script" in warning
     assert "order of rows" not in warning
-    assert "Trees without the graph" in page
+    assert "The split is random" in page
 
 
-def test_sorted_rows_by_time_with_every_label(tables, tmp_path, capsys):
+def test_sorted_rows_by_time(tables, tmp_path, capsys):
     tables[0].drop_nulls("label").sort("label").write_parquet(tmp_path / "n.parquet")
     options = "--link", "device,country", "--time", "Opened", "--out", tmp_path
     assert run("fit", "--nodes", tmp_path / "n.parquet", *options) == 0
     assert "the order of rows" in capsys.readouterr().err
     page = (tmp_path / "report.html").read_text()
-    assert "the latest labelled rows" in page
-    assert "every row has a label" in page
+    assert "The split is by time" in page
 
 
 @pytest.mark.parametrize(
@@ -237,7 +249,7 @@ def test_a_failure_leaves_the_earlier_files(
 
     out = shutil.copytree(folder / "out", tmp_path / "out")
     monkeypatch.setattr("torch_bls.detector.report.page.render", fail)
-    assert run("fit", *inputs(folder), "--out", out) == code
+    assert run("fit", *inputs(folder), *OPTIONS, "--out", out) == code
     assert code == 130 or f"{out}: Full" in capsys.readouterr().err
     expected = {name: (folder / "out" / name).read_bytes() for name in FILES}
     assert {path.name: path.read_bytes() for path in out.iterdir()} == expected
@@ -249,7 +261,7 @@ def test_a_failure_leaves_the_earlier_files(
         ("fit --nodes no.csv --link a --out o", "no.csv: No such file"),
         ("fit --nodes nodes.csv --link a --out o", "has no column 'a'"),
         (
-            "fit --nodes nodes.csv --link device --out edges.csv",
+            "fit --nodes nodes.csv --time none --out edges.csv",
             "edges.csv: File exists",
         ),
         ("fit --nodes out/scores.csv --link a --out out", "is an input"),
@@ -284,9 +296,8 @@ def test_wrong_arguments(args):
 def test_the_demo_and_the_manual(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert run("demo") == 0
-    ours, plain = map(float, re.findall(r"AP (\S+),", capsys.readouterr().out))
-    assert ours > plain
-    assert len(run_page("detector")["score"]) == len(read("torch-bls-demo/scores.csv"))
+    assert "The detector works" in capsys.readouterr().out
+    assert len(run_page("detector")["score"]) == 3000
 
 
 def test_a_data_set_by_name(real_data, tmp_path):

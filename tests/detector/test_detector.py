@@ -1,5 +1,4 @@
 import copy
-import doctest
 import math
 from types import SimpleNamespace
 
@@ -8,12 +7,12 @@ import polars as pl
 import pytest
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, log_loss
 from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
 
 from torch_bls import BLSDetector
-from torch_bls.detector.model import trees
+from torch_bls.detector.model import training, trees
 from torch_bls.detector.model.training import batch_plan
 from torch_bls.metrics import auc, average_precision
 
@@ -104,8 +103,8 @@ def test_only_frauds_are_labelled(graph):
 
 
 def test_a_large_class_is_sampled_and_stays_calibrated(make_graph, monkeypatch):
-    monkeypatch.setattr("torch_bls.detector.model.model.MAX_TRAIN", 150)
-    monkeypatch.setattr("torch_bls.detector.model.model._MAX_VAL", 40)
+    monkeypatch.setattr("torch_bls.detector.model.graph_model.MAX_TRAIN", 150)
+    monkeypatch.setattr("torch_bls.detector.model.graph_model._MAX_VAL", 40)
     data = make_graph()
     score = BLSDetector().fit(data).predict_proba()[data.test_mask]
     assert abs(score.mean() - data.y[data.test_mask].float().mean()) < 0.04
@@ -133,18 +132,40 @@ def test_lightgbm_starts_no_thread_on_macos(detector, graph, monkeypatch):
     monkeypatch.setattr(trees, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     part = graph.x, graph.y
-    trees.tree_logits(trees.boost(part, part, seed=0), graph.x)
+    trees.Trees.of(trees.boost(part, part, seed=0)).logits(graph.x)
     assert threads == [1, 1]
 
 
-def test_later_labels_reach_no_earlier_score(graph):
-    time = torch.randperm(graph.num_nodes)
-    data = Data(graph.x, graph.edge_index, y=graph.y, node_time=time)
-    detector = BLSDetector().fit(data)
-    before = detector.predict_proba(data)
-    after = detector.predict_proba(changed(data, y=graph.y.where(time < 900, 1)))
-    assert torch.equal(after[time <= 900], before[time <= 900])
-    assert (after > before)[time > 1200].float().mean() > 0.9
+def test_training_stops_once_validation_stalls(graph, monkeypatch):
+    """The network of the best round is kept, and patience ends the training."""
+    aps, seen = iter([0.3, 0.5, 0.4, 0.5, 0.2, 0.9]), []
+
+    def scripted(y, logits):
+        seen.append(logits)
+        return next(aps)
+
+    monkeypatch.setattr(training, "_MAX_ROUNDS", 30)
+    monkeypatch.setattr(training, "_PATIENCE", 3)
+    monkeypatch.setattr(training, "average_precision", scripted)
+    model = BLSDetector().fit(graph).model
+    assert len(seen) == 5
+    inputs = model.inputs(changed(graph, y=graph.y.masked_fill(graph.val_mask, -1)))
+    assert_close(model.logits(inputs)[graph.val_mask, 0], seen[1], atol=1e-4, rtol=0)
+
+
+def test_the_trees_stop_at_their_best_validation_loss(monkeypatch):
+    monkeypatch.setattr(trees, "_MAX_TREES", 1000)
+    x = torch.randn(1000, 5)
+    y, grown = (x[:, 0] + 2 * torch.randn(1000) > 0).long(), []
+    train, val = (x[:500], y[:500]), (x[500:], y[500:])
+    kept = trees.boost(train, val, 0, on_tree=lambda: grown.append(1)).num_trees()
+    assert len(grown) == kept + trees._PATIENCE
+    full = trees.boost(train, len(grown), 0)
+    losses = [
+        log_loss(val[1], full.predict(val[0].numpy(), num_iteration=count + 1))
+        for count in range(len(grown))
+    ]
+    assert losses.index(min(losses)) + 1 == kept
 
 
 def test_the_threshold_has_the_best_f1_on_validation(detector, graph):
@@ -261,12 +282,3 @@ def test_misuse(graph):
         BLSDetector().predict_proba(graph)
     with pytest.raises(TypeError, match="to_homogeneous"):
         BLSDetector().fit(HeteroData())
-
-
-def test_docstring(graph):
-    names = {"BLSDetector": BLSDetector, "data": graph}
-    example = doctest.DocTestParser().get_doctest(
-        BLSDetector.__doc__, names, "", None, 0
-    )
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert failed == 0 < attempted

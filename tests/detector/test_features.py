@@ -11,10 +11,12 @@ from torch_bls.detector.features.encoder import Encoder, piecewise_linear
 from torch_bls.detector.features.inputs import Context
 from torch_bls.detector.features.label_features import LabelFeatures
 from torch_bls.detector.features.labels import hold_out, training_split
+from torch_bls.detector.features.past_labels import PastLabelFeatures
 from torch_bls.detector.features.relations import Layout, neighbor_mean
 from torch_bls.detector.model.calibration import Blend
 from torch_bls.detector.model.ratios import useful_ratios
 from torch_bls.detector.report.leaks import single_column_aucs
+from torch_bls.detector.tables.summaries import Feature
 
 
 def test_numbers_become_their_ranks():
@@ -69,19 +71,22 @@ def test_label_features_equal_dense_sums(timed, most, monkeypatch):
     data = Data(edge_index=torch.randint(size, (2, 300)), num_nodes=size)
     relation = Layout.fit(data).relations(data)[0]
     y, time = torch.randint(-1, 2, (size,)), torch.randint(40, (size,)).double()
-    labels = LabelFeatures(y, rate, torch.arange(size), time if timed else None)
-    fold = labels.fold
-    reads = (fold[:, None] > fold if timed else fold[:, None] != fold) & (y >= 0)
-    assert not timed or (time[:, None] > time)[reads].all()
+    labels = LabelFeatures(y, rate, torch.arange(size))
+    reads = (labels.fold[:, None] != labels.fold) & (y >= 0)
+    if timed:
+        labels = PastLabelFeatures(y, rate, time, delay=3)
+        reads = (time[:, None] > time + 3) & (y >= 0)
 
     def excess(reach, prior):
         return (reach * reads) @ (y - rate) / ((reach * reads).sum(dim=1) + prior)
 
     one = dense(relation, size).float()
-    two = one @ (one / one.sum(dim=1, keepdim=True).clamp(min=1))
+    mean = one / one.sum(dim=1, keepdim=True).clamp(min=1)
+    two = one @ (mean * reads if timed else mean)
     labels.of_neighbors([relation], out := torch.empty(size, 3))
     near, _, far = out.t()
-    assert_close((near, far), (excess(one, 1), excess(two, 1)))
+    assert_close(near, excess(one, 1))
+    assert_close(far, two @ (y - rate) / (two.sum(1) + 1) if timed else excess(two, 1))
     value = torch.randint(5, (size,)).double()
     column = value.masked_fill(value == 0, math.nan)
     assert_close(labels.of_equals(column), excess((value[:, None] == value).float(), 5))
@@ -89,7 +94,7 @@ def test_label_features_equal_dense_sums(timed, most, monkeypatch):
 
 @pytest.mark.parametrize("stride", [1, 16, 2**20])
 def test_folds_are_even_whatever_the_numbering(stride):
-    fold = LabelFeatures(torch.zeros(3200), 0, stride * torch.arange(3200), None).fold
+    fold = LabelFeatures(torch.zeros(3200), 0, stride * torch.arange(3200)).fold
     assert fold.bincount(minlength=16).min() > 150
 
 
@@ -98,7 +103,7 @@ def test_validation_takes_the_latest_nodes():
     train, val = training_split(Data(y=y, time=time, num_nodes=600), y, seed=0)
     assert time[train].max() < time[val].min()
     assert torch.equal(train | val, y >= 0)
-    assert 0.15 < val.sum() / (y >= 0).sum() <= 0.2
+    assert 0.15 < val.sum() / (y >= 0).sum() < 0.23
 
 
 def test_a_split_follows_the_keys():
@@ -145,8 +150,9 @@ def test_times_that_allow_no_split():
     y = (torch.arange(100) < 30).long()
     with pytest.raises(ValueError, match="too few different times"):
         hold_out(Data(node_time=torch.zeros(100), num_nodes=100), y, 0.2, 0)
-    with pytest.raises(ValueError, match=r"latest .* 0 frauds"):
-        hold_out(Data(node_time=torch.arange(100), num_nodes=100), y, 0.2, 0)
+    # The latest labels hold no fraud, so the part reaches back to the last three.
+    late = hold_out(Data(node_time=torch.arange(100), num_nodes=100), y, 0.2, 0)
+    assert torch.equal(late, torch.arange(100) >= 27)
 
 
 def test_the_blend_is_a_logistic_regression():
@@ -166,6 +172,7 @@ def test_the_leak_check_sees_curves_and_gaps_but_not_ids():
         "id": (torch.arange(2000), True),
         "noise": (noise, False),
     }
-    found = dict(single_column_aucs(columns, y))
+    features = (Feature(k, v.numpy(), kind) for k, (v, kind) in columns.items())
+    found = {name: auc for name, _, auc in single_column_aucs(features, y)}
     assert min(found[name] for name in ("curve", "gap", "category")) > 0.97
     assert max(found["id"], found["noise"]) < 0.6

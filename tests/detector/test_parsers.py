@@ -18,7 +18,7 @@ def table(**columns):
 
 
 def fit(**columns):
-    return read_tables(pl.DataFrame(table(**columns)))
+    return read_tables(pl.DataFrame(table(**columns)), time="none")
 
 
 def score(fitted, **columns):

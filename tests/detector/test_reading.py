@@ -14,7 +14,12 @@ import torch
 from helpers import run_python
 from torch.testing import assert_close
 
-from torch_bls.detector import read_tables
+from torch_bls import detector
+
+
+def read_tables(*tables, **options):
+    """The date in ``opened`` is a feature, unless a test says otherwise."""
+    return detector.read_tables(*tables, **{"time": "none"} | options)
 
 
 @pytest.fixture(scope="module")
@@ -301,7 +306,11 @@ def test_a_mistake_is_named_with_its_place(
 def test_unusable_files(tables, tmp_path, content, message):
     (tmp_path / "nodes.csv").write_bytes(content(tables[0]))
     with pytest.raises(ValueError, match=f"nodes.csv.*{message}"):
-        read_tables(tmp_path / "nodes.csv", tables[1])
+        read_tables(
+            tmp_path / "nodes.csv",
+            tables[1],
+            time="time" if "no time" in message else "none",
+        )
 
 
 def test_scoring_keeps_the_kinds_and_checks_the_columns(tables):
@@ -328,10 +337,11 @@ def test_relations_times_and_links(tables):
             "time": ["1970-01-01 00:00:05", "1970-01-01 00:00:09"],
         }
     )
-    data = read_tables(tables[0], edges, link=["device"], time="opened")
+    data = read_tables(tables[0], edges, link=["device"])
     assert data.schema.relations == ["calls", "pays", "same device"]
     assert data.edge_type[:3].tolist() == [1, 0, 2]
     assert data.edge_time[:3].nan_to_num(-1).tolist() == [5, 9, -1]
+    data = read_tables(tables[0], edges, link=["device"], time="opened")
     assert data.node_time[12] - data.node_time[0] == 12 * 86400
     assert "opened" not in data.schema.features
     with pytest.raises(ValueError, match="row 2: 'owes' is a relation that"):

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from torch_bls import BLSDetector
 from torch_bls.detector import read_tables
 from torch_bls.detector.tables.links import REACH, link_rows
+from torch_bls.detector.tables.read import every_column
 from torch_bls.metrics import auc
 
 SIZE = 80
@@ -57,7 +58,7 @@ def edges(rng):
 
 
 def column(data, name):
-    return data.x[:, data.schema.features.index(name)].tolist()
+    return next(f.values.tolist() for f in every_column(data) if f.name == name)
 
 
 def shuffled(frame):
@@ -109,16 +110,12 @@ def test_edges_and_children_are_summarised(nodes, edges, time):
     assert column(data, "distinct accounts sent") == [len(set(g["dst"])) for g in sent]
 
 
-@pytest.mark.parametrize("time", [None, "at"])
-def test_each_value_against_its_group(nodes, time):
-    expected = []
-    for _, _, at, shop, spend in nodes.rows():
-        group = nodes.filter(
-            pl.col("shop").eq_missing(shop), pl.col("at") <= (at if time else 99)
-        )
-        usual = (statistics.mean if time else statistics.median)(group["spend"])
-        expected.append(math.nan if shop is None else spend / usual)
-    data = read_tables(nodes, link=["shop"], time=time)
+def test_each_value_against_its_group(nodes):
+    expected = [
+        math.nan if shop is None else spend / nodes.filter(shop=shop)["spend"].median()
+        for *_, shop, spend in nodes.rows()
+    ]
+    data = read_tables(nodes, link=["shop"])
     found = column(data, "spend over the usual of same shop")
     assert found == pytest.approx(expected, nan_ok=True)
 
@@ -135,34 +132,13 @@ def test_a_parent_is_looked_up(nodes):
         read_tables(nodes, join=[(shops[3:], "shop")])
 
 
-def test_later_rows_change_no_feature(nodes, edges):
-    child = edges.drop("dst")
-    parent = child.unique("src", keep="first", maintain_order=True)
-    parent = parent.rename({"src": "one"})
-
-    def read(until, **options):
-        rows, *others = (
-            t.filter(pl.col("at" if t is nodes else "time") <= until)
-            for t in (nodes, edges, child, parent)
-        )
-        join = [(others[1], "src=id"), (others[2], "one=id")]
-        return read_tables(rows, others[0], join=join, **options)
-
-    full = read(99, time="at", link=["shop"])
-    early = read(15, schema=full.schema)
-    is_early = full.node_time <= 15
-    assert_close(
-        early.x[: is_early.sum()], full.x[is_early], rtol=0, atol=0, equal_nan=True
-    )
-
-
 def test_one_row_is_scored_with_empty_further_tables(nodes, edges):
     def read(rows, size, **options):
         join = [(edges[:size], "src=id"), (nodes[:size].select("id", "spend"), "id")]
         return read_tables(rows, edges[:size], join=join, **options)
 
     fitted = read(nodes, 300, link=["shop"], time="at")
-    data = read(nodes[:1].drop("label"), 0, schema=fitted.schema)
+    data = read(nodes[:1], 0, schema=fitted.schema)
     assert column(data, "count sent") == column(data, "total amount by id") == [0]
     assert math.isnan(column(data, "spend of id")[0])
 
@@ -220,21 +196,19 @@ def test_unused_columns_are_listed(nodes, edges):
     ]
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_transfers_are_linked_through_their_accounts(edges, timed):
-    edges = edges.with_columns(label=pl.col("time") % 2, time=pl.int_range(300))
-    data = read_tables(edges=edges, ignore=[] if timed else ["time"])
-    ends = edges.select("src", "dst").rows()
-    pairs = list(itertools.combinations(range(300), 2))
-    pairs += [] if timed else [pair[::-1] for pair in pairs]
+def test_transfers_are_linked_through_their_accounts(edges):
+    edges = edges.with_columns(label=pl.col("time") % 2)
+    data, ends = (
+        read_tables(edges=edges, time="none"),
+        edges.select("src", "dst").rows(),
+    )
+    pairs = list(itertools.permutations(range(300), 2))
     for kind, (theirs, ours) in enumerate([(0, 0), (1, 1), (1, 0), (0, 1)]):
         found = data.edge_index[:, data.edge_type == kind].t().tolist()
         expected = {(j, i) for j, i in pairs if ends[j][theirs] == ends[i][ours]}
         assert {(j, i) for j, i in found if i != j} == expected
-    history = [
-        edges[: n + 1 if timed else 300].filter(dst=s) for n, (s, _) in enumerate(ends)
-    ]
-    assert column(data, "count received by src") == list(map(len, history))
+    received = [len(edges.filter(dst=sender)) for sender, _ in ends]
+    assert column(data, "count received by src") == received
 
 
 def test_an_edge_table_alone_learns_from_the_other_role(rng):

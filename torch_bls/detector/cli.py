@@ -14,7 +14,8 @@ _EXIT_CODES = (
 _COLUMN = {
     "id": "node ids (default: id, or else the numbers of the rows)",
     "label": "1 for fraud, 0 for benign, blank for unknown (default: label)",
-    "time": "node times, to evaluate on the latest (default: time, if present)",
+    "time": "the moment at which a row is scored: a column, DAY,CLOCK for two, or none "
+    "(default: time, if present)",
     "src": "the source of an edge (default: src)",
     "dst": "the target of an edge (default: dst)",
     "relation": "the type of an edge (default: relation, if present)",
@@ -24,6 +25,7 @@ _COLUMN_LISTS = {
     "link": "connect the rows that share a value in any of these",
     "categorical": "read these as categories, even if they hold numbers",
     "ignore": "leave these columns out, in whichever table they are",
+    "trust": "vouch that these are known when a row is scored, though they look leaked",
 }
 _LABEL_VALUES = {
     "fraud": "the labels that mean fraud (default: 1, true, yes, fraud)",
@@ -75,16 +77,18 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     demo = command(
         "demo",
-        "write synthetic tables and fit them",
-        "The tables show the format that fit expects.",
+        "write synthetic card transactions and fit them",
+        "It also writes a later day to score, and a table of accounts with its edges.",
     )
     _add_folder(demo, "--out", "the folder to write", "torch-bls-demo")
+    demo.add_argument("--tables-only", action="store_true", help="do not fit them")
 
     fit = command(
         "fit",
-        "train a detector and report on it",
-        "It writes model.npz, scores.csv, suspects.csv and report.html. Example: "
-        "torch-bls fit --nodes orders.csv --link card,device --time date --out model",
+        "test a detector on held-out rows, then train it on all",
+        "It writes model.npz, scores.csv, suspects.csv and report.html, and with "
+        "times model.history.npz. Example: torch-bls fit --nodes orders.csv --link "
+        "card,device --time date --label-delay 7d --out model",
     )
     fit.add_argument(
         "dataset",
@@ -97,6 +101,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_folder(fit, "--out", "the folder to write")
     _add_folder(fit, "--root", "where data sets are kept", "data")
     _add_columns(fit, [*_COLUMN_LISTS, *_COLUMN])
+    fit.add_argument(
+        "--label-delay",
+        metavar="SPAN",
+        help="how long a label takes to arrive, such as 7d or 12h, or a number where "
+        "the times are numbers (default: a fifth of the period, up to 30 days)",
+    )
     values = fit.add_argument_group("label values, where they are not the usual ones")
     for name, text in _LABEL_VALUES.items():
         _add_list(values, f"--{name}", text)
@@ -104,13 +114,17 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     score = command(
         "score",
         "score tables with a fitted detector",
-        "Labels are optional. Rows that have one inform their neighbours' scores, so "
-        "include your labelled history.",
+        "Labels are optional. A model with times keeps a history, so give it only the "
+        "new rows, and any that were reviewed. Without times, include your labelled "
+        "rows, which inform the scores of linked rows.",
     )
     score.add_argument("model", type=Path, metavar="DIR", help="what fit wrote")
     _add_tables(score)
     score.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help="the CSV file to write"
+    )
+    score.add_argument(
+        "--read-only", action="store_true", help="do not add the rows to the history"
     )
     _add_columns(score, ["ignore"])
 
@@ -123,14 +137,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
             "--budget",
             type=count,
             metavar="N",
-            help="alert on the N highest scores among the unlabelled rows "
+            help="alert on the N highest scores among the new or unlabelled rows "
             "(default: on all that reach the threshold from validation)",
         )
 
     args = parser.parse_args(argv)
     if args.command == "demo":
         return args
-    options = _COLUMN | _COLUMN_LISTS | _LABEL_VALUES
+    options = {*_COLUMN, *_COLUMN_LISTS, *_LABEL_VALUES, "label_delay"}
     args.columns = {k: v for k, v in vars(args).items() if v and k in options}
     own, has_tables = commands.choices[args.command], args.nodes or args.edges
     if any(len(words) < 2 for words in args.join):

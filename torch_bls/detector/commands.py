@@ -1,52 +1,48 @@
 """What ``demo``, ``fit`` and ``score`` do."""
 
 import contextlib
-import copy
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import polars as pl
 from torch_geometric.data import Data
 
-from ..data import Amazon, DGraph, YelpChi, synthetic_fraud_graph
+from ..data import Amazon, DGraph, YelpChi
 from ..data.files import atomic
+from . import demo as synthetic
 from .detector import BLSDetector
-from .features.labels import has_only_frauds, hold_out, usable_labels
+from .features.delay import has_dates, immaturity, label_delay_of
+from .features.labels import TooFewLabels
 from .features.order import sort_nodes
-from .model import archive
+from .model import archive, history_file
+from .model.timed_scores import TimedScores
+from .report.backtest import backtest, without_masks
 from .report.outputs import score_table, suspect_table, write_csv
-from .report.staging import replacing
+from .report.staging import locked, replacing
+from .report.verdict import Verdict, judge
 from .tables.read import read_tables
 
-_FILES = (archive.FILE_NAME, "scores.csv", "suspects.csv", "report.html")
+_HISTORY = history_file.beside(Path(archive.FILE_NAME)).name
+_FILES = (archive.FILE_NAME, "scores.csv", "suspects.csv", "report.html", _HISTORY)
 _DATA_SETS = {"yelpchi": YelpChi, "amazon": Amazon, "dgraph": DGraph}
-_TEST_SHARE = 0.2
 
 
 def demo(args: Namespace) -> None:
-    data = synthetic_fraud_graph(
-        num_nodes=3000, num_features=8, degree=12, seed=args.seed
-    )
-    ids = pl.Series("id", [f"{number:05}" for number in range(data.num_nodes)])
-    # The graph's test nodes play the accounts that nobody has looked at yet.
-    label = pl.Series("label", data.y.masked_fill(data.test_mask, -1).numpy())
-    nodes = pl.DataFrame(
-        data.x.numpy(), [f"feature_{n}" for n in range(data.x.size(1))]
-    )
-    source, target = data.edge_index.numpy()
-    tables = {
-        "synthetic_nodes.csv": nodes.select(ids, pl.all(), label.replace(-1, None)),
-        "synthetic_edges.csv": pl.DataFrame({"src": ids[source], "dst": ids[target]}),
-    }
+    names = "transactions", "next_day", "nodes", "edges"
+    paths = [args.out / f"synthetic_{name}.csv" for name in names]
+    tables = *synthetic.transactions(args.seed), *synthetic.accounts(args.seed)
     args.out.mkdir(parents=True, exist_ok=True)
-    for name, table in tables.items():
-        with atomic(args.out / name) as part:
+    for path, table in zip(paths, tables, strict=True):
+        with atomic(path) as part:
             table.write_csv(part)
-    print(f"Wrote {' and '.join(tables)} in {args.out}")
-    data = read_tables(*(args.out / name for name in tables))
-    _fit(data, "A synthetic graph, which says nothing about real data", args)
+    print(f"Wrote {', '.join(path.name for path in paths)} in {args.out}")
+    if args.tables_only:
+        return
+    delay = f"{synthetic.LABEL_DELAY_DAYS}d"
+    data = read_tables(paths[0], link=["card", "terminal"], label_delay=delay)
+    _fit(data, "Synthetic card transactions, which say nothing about real data", args)
+    print(f"Next: torch-bls score {args.out} --nodes {paths[1]} --out alerts.csv")
 
 
 def fit(args: Namespace) -> None:
@@ -67,23 +63,38 @@ def fit(args: Namespace) -> None:
 
 def score(args: Namespace) -> None:
     model = archive.locate(args.model)
-    _protect(args, args.out, model=model)
-    detector = BLSDetector.load(model)
-    if detector.schema is None:
-        raise ValueError(f"{model} was not fitted on tables, so it cannot score any")
-    data = read_tables(
-        args.nodes, args.edges, join=args.join, schema=detector.schema, **args.columns
-    )
-    _print_notes(data)
-    data, _ = sort_nodes(data)
-    scores = detector.predict_proba(data)
-    table = score_table(data, scores, detector.threshold, args.budget)
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    with _writing(args.out), atomic(args.out.resolve()) as part:
-        write_csv(table, part)
-    print(
-        f"Wrote {len(table):,} scores and {table['alert'].sum():,} alerts to {args.out}"
-    )
+    history = history_file.beside(model)
+    _protect(args, args.out, stored=[model, history])
+    keeps_history = history.exists() and not args.read_only
+    with contextlib.ExitStack() as stack:
+        if keeps_history:
+            with _writing(
+                history, ". To score without storing the rows, give --read-only."
+            ):
+                stack.enter_context(locked(model.parent, _FILES))
+        detector = BLSDetector.load(model)
+        if detector.schema is None:
+            raise ValueError(
+                f"{model} was not fitted on tables, so it cannot score any"
+            )
+        options = {"join": args.join, "schema": detector.schema, **args.columns}
+        data = read_tables(args.nodes, args.edges, **options)
+        _warn([detector.model.caution])
+        _print_notes(data)
+        scores, _ = detector.view(data)
+        table = score_table(scores, args.budget)
+        _warn(scores.drift())
+        args.out.parent.mkdir(parents=True, exist_ok=True)
+        with _writing(args.out), atomic(args.out.resolve()) as part:
+            write_csv(table, part)
+        alerts, rows = table["alert"].sum(), int(scores.is_open.sum())
+        print(f"Wrote {len(table):,} scores to {args.out}")
+        print(f"Alerts: {alerts:,} among {rows:,} new or unlabelled rows")
+        if keeps_history and isinstance(scores, TimedScores):
+            with _writing(history):
+                history_file.write(history, scores.history)
+            added = len(scores.history.rows) - len(scores.stored.rows)
+            print(f"History: {added:,} rows added, {len(table) - added:,} replaced")
 
 
 def _fit(data: Data, title: str, args: Namespace) -> None:
@@ -91,53 +102,72 @@ def _fit(data: Data, title: str, args: Namespace) -> None:
 
     # The folder is claimed first, so that it fails before the training.
     with _writing(args.out), replacing(args.out, _FILES) as paths:
-        size = f"{data.num_nodes:,} nodes and {data.num_edges:,} edges"
-        print(f"Fitting {size}", flush=True)
+        delay, assumption = label_delay_of(data, None)
+        warnings = [immaturity(data, delay, is_assumed=bool(assumption))]
+        if assumption:
+            data.schema.label_delay = delay
+            warnings.append(f"{assumption} Give the real delay with --label-delay.")
+        _warn(warnings)
+        edges = f" and {data.num_edges:,} edges" * bool(data.num_edges)
+        print(f"Fitting {data.num_nodes:,} rows{edges}", flush=True)
+
         data, place = sort_nodes(data)
-        full = copy.copy(data)
-        del full.train_mask, full.val_mask, full.test_mask
-        detector = _train(data, title, args.seed)
-        inputs = detector.model.inputs(full)
-        scores = detector.model.scores(inputs)
-        found = page.findings(detector, data, full, inputs, scores, place.argsort())
-        del inputs
-        table = score_table(full, scores, detector.threshold, args.budget)
-        suspects = suspect_table(full, scores, detector.threshold)
+        try:
+            test = backtest(data, delay, args.seed)
+            detector = test.detector or BLSDetector(args.seed).fit(data)
+        except TooFewLabels as error:
+            raise ValueError(f"{title}: {error}") from error
+        verdict = judge(test, has_dates(data), args.budget)
+        if not verdict.is_useful:
+            # At chance, the best F1 comes from alerting on nearly every row.
+            threshold, caution = max(detector.threshold, 0.5), verdict.sentence
+            detector.model = detector.model._replace(
+                threshold=threshold, caution=caution
+            )
+        scores, _ = detector.view(without_masks(data))
+        table, suspects = score_table(scores, args.budget), suspect_table(scores)
+        found = page.findings(scores, table, test, verdict, place.argsort())
+        found["warnings"] = list(filter(None, [*warnings, found["leak"]]))
 
         detector.save(paths[0])
         write_csv(table, paths[1])
         write_csv(suspects, paths[2])
         paths[3].write_text(page.render(title, found), "utf-8", errors="replace")
+        written = [path.name for path in paths if path.exists()]
 
+    _print_verdict(verdict)
     if detector.model.presumes_benign:
         print(page.PRESUMED)
-    for name, row in found["metrics"].items():
-        print(f"{name}: held-out AP {row['AP']:.3f}, AUC {row['AUC']:.3f}")
-    print(f"Alerts among the unlabelled rows: {table['alert'].sum():,}")
-    print(f"Suspects among the benign rows: {len(suspects):,}")
-    print(f"Wrote {', '.join(_FILES)} in {args.out}")
-    if found["warning"]:
-        print(found["warning"], file=sys.stderr)
+    print(f"Alerts among the rows that await a label: {table['alert'].sum():,}")
+    listed = f"{len(suspects):,}" if verdict.is_useful else "none are listed"
+    print(f"Suspects among the benign rows: {listed}")
+    print(f"Wrote {', '.join(written)} in {args.out}")
+    _warn([found["leak"]])
 
 
-def _train(data: Data, title: str, seed: int) -> BLSDetector:
-    """Gives the graph a ``test_mask`` if it has none, and fits on the rest."""
-    try:
-        if "test_mask" not in data:
-            y = usable_labels(data, has_only_frauds(data))
-            data.test_mask = hold_out(data, y, _TEST_SHARE, seed)
-        return BLSDetector(seed).fit(data)
-    except ValueError as error:
-        raise ValueError(f"{title}: {error}") from error
+def _print_verdict(verdict: Verdict) -> None:
+    print(verdict.sentence)
+    for name, (measures, (low, high)) in verdict.results.items():
+        print(
+            f"{name}: held-out AP {measures['AP']:.3f}, AUC {measures['AUC']:.3f}; "
+            f"95% interval of the AP {low:.3f} to {high:.3f}"
+        )
+
+
+def _warn(sentences: Iterable[str]) -> None:
+    for sentence in filter(None, sentences):
+        sys.stdout.flush()  # keeps the order where both streams go to one file
+        print(sentence, file=sys.stderr)
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _writing(path: Path, remedy: str = "") -> Iterator[None]:
     """Makes an error name the user's path, and not a temporary one or none."""
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        cause = (error.strerror or str(error)) + remedy
+        raise OSError(error.errno, cause, str(path)) from error
 
 
 def _print_notes(data: Data) -> None:
@@ -150,8 +180,8 @@ def _inputs(args: Namespace) -> Iterator[Path]:
         yield from paths or ()
 
 
-def _protect(args: Namespace, *outputs: Path, model: Path | None = None) -> None:
-    inputs = [path for path in (*_inputs(args), model) if path and path.exists()]
+def _protect(args: Namespace, *outputs: Path, stored: Iterable[Path] = ()) -> None:
+    inputs = [path for path in (*_inputs(args), *stored) if path.exists()]
     for output in outputs:
         for folder in filter(Path.is_dir, inputs):
             if output.resolve().is_relative_to(folder.resolve()):

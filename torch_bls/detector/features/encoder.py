@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_KNOTS = 1024
+_KNOTS = 1024  # a power of two
 _MAX_LEVELS = 12  # of a category that get a column of their own
 _MIN_LEVEL_SHARE = 0.01
 
@@ -56,12 +56,19 @@ class Encoder(NamedTuple):
     def width(self) -> int:
         return len(self.knots) + len(self.flagged) + len(self.level_column)
 
+    def sources(self) -> list[int]:
+        """For each encoded column, the raw one that it comes from."""
+        return [
+            *range(len(self.knots)),
+            *self.flagged.tolist(),
+            *self.level_column.tolist(),
+        ]
+
     def __call__(self, x: Tensor) -> Tensor:
         out = torch.empty(x.t().shape, dtype=torch.float32)
         for number, knots in enumerate(self.knots):
             column = x[:, number].double().contiguous()
-            below = torch.searchsorted(knots, column)
-            up_to = torch.searchsorted(knots, column, right=True)
+            below, up_to = map(torch.from_numpy, _ranks(knots.numpy(), column.numpy()))
             if self.categorical[number]:
                 # Any rare level may happen to be one knot, so one counts as none.
                 value = (up_to - below).clamp(min=1).log2() / _KNOTS.bit_length()
@@ -70,6 +77,17 @@ class Encoder(NamedTuple):
             out[number] = value.masked_fill(column.isnan(), 0.5)
         levels = x[:, self.level_column] == self.level_value
         return torch.cat([out.t(), x[:, self.flagged].isnan(), levels], dim=1)
+
+
+def _ranks(knots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many knots lie below each value, and how many up to it."""
+    # Bisecting for all values at once has no branch to mispredict, unlike searchsorted.
+    below, step = np.zeros(len(values), np.int64), _KNOTS
+    while step := step // 2:
+        below += step * (knots[step - 1 :].take(below) < values)
+    knot = knots.take(below)
+    up_to = knots.searchsorted(knots, "right").take(below)
+    return below + (knot < values), np.where(knot <= values, up_to, below)
 
 
 def _common(values: Tensor, num_rows: int) -> list[float]:

@@ -11,7 +11,8 @@ from ...data import fields
 from .encoder import Encoder
 from .inputs import Context, Inputs
 from .label_features import PER_RELATION, LabelFeatures, repeating_columns
-from .labels import node_key, node_time
+from .labels import node_group, required_time
+from .past_labels import PastLabelFeatures
 from .relations import Layout
 
 Ratios = list[tuple[int, int]]  # columns of ``x``: a numerator and a denominator
@@ -26,10 +27,12 @@ class Featurizer(NamedTuple):
     ratios: Ratios
     repeating: list[int]
     fraud_rate: float
-    timed: bool
+    delay: float  # after which a label is read, where the nodes have times
 
     @classmethod
-    def fit(cls, data: Data, y: Tensor, ratios: Ratios) -> tuple["Featurizer", Inputs]:
+    def fit(
+        cls, data: Data, y: Tensor, ratios: Ratios, delay: float
+    ) -> tuple["Featurizer", Inputs]:
         """Also returns the inputs of ``data``, given the training labels ``y``."""
         (x, categorical), layout = raw_features(data), Layout.fit(data)
         if not (x.size(1) or layout.types):
@@ -44,7 +47,7 @@ class Featurizer(NamedTuple):
             ratios,
             repeating_columns(x),
             float(y[y >= 0].double().mean()),
-            node_time(data) is not None,
+            delay,
         )
         own = self._own(x, counts)
         del counts
@@ -73,12 +76,18 @@ class Featurizer(NamedTuple):
         own = self._own(x, self.layout.structure(data, relations))
         return self._inputs(data, y, own, relations)
 
+    def times(self, data: Data) -> Tensor | None:
+        return required_time(data) if self.layout.forward else None
+
     def label_features(
         self, data: Data, y: Tensor, relations: list[csr_array]
     ) -> Tensor:
         """The only inputs that depend on the labels ``y``."""
-        time = node_time(data) if self.timed else None
-        labels = LabelFeatures(y, self.fraud_rate, node_key(data), time)
+        labels: LabelFeatures | PastLabelFeatures
+        if (time := self.times(data)) is None:
+            labels = LabelFeatures(y, self.fraud_rate, node_group(data))
+        else:
+            labels = PastLabelFeatures(y, self.fraud_rate, time, self.delay)
         x, out = raw_features(data)[0], torch.empty(len(y), self.widths[2])
         labels.of_neighbors(relations, out)
         for place, number in enumerate(self.repeating, PER_RELATION * len(relations)):

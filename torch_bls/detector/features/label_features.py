@@ -2,8 +2,7 @@
 
 Nodes fall into folds, and read only the labels of other folds, over however many
 hops. Leaving out just the node itself would not do: within a clique, the others'
-rate gives its label away. Given times, the folds are periods, and a node reads
-only earlier ones.
+rate gives its label away.
 """
 
 import numpy as np
@@ -20,34 +19,42 @@ _VALUE_PRIOR = 5  # labels that a value needs to count half
 _MAX_COUNTS = 2**25  # that are aggregated at a time
 
 
-class LabelFeatures:
+class Rates:
     """How far the labels that a node reads exceed the fraud rate; 0 without any.
 
     Args:
         y: The labels that may be read.
         rate: The share of frauds in training.
-        key: An integer for each node, which fixes its fold.
-        time: The time of each node, if known.
     """
 
-    def __init__(
-        self, y: Tensor, rate: float, key: Tensor, time: Tensor | None
-    ) -> None:
-        known, folds = y >= 0, torch.arange(_FOLDS + 1)
-        self.rate, self.votes = rate, torch.stack([y == 1, known], dim=1).float()
-        if time is None or not known.any():
-            self.fold, self.reads = _scramble(key) % _FOLDS, folds[:, None] != folds
-        else:
-            times = time[known].sort().values
-            ends = times[(folds[1:] * len(times) - 1) // _FOLDS]
-            self.fold = torch.searchsorted(ends, time.contiguous())
-            self.reads = folds[:, None] > folds
+    def __init__(self, y: Tensor, rate: float) -> None:
+        self.rate, self.votes = rate, torch.stack([y == 1, y >= 0], dim=1).float()
+
+    def columns(self, near: Tensor, far: Tensor) -> Tensor:
+        """The rate at one hop, its significance, and the rate at two hops."""
+        columns = [
+            self._excess(near) / (near[:, 1] + 1),
+            self._excess(near) / (near[:, 1] + 1).sqrt(),
+            self._excess(far) / (far[:, 1] + 1),
+        ]
+        return torch.stack(columns, dim=1)
+
+    def of_value(self, counts: Tensor) -> Tensor:
+        return self._excess(counts) / (counts[:, 1] + _VALUE_PRIOR)
+
+    def _excess(self, counts: Tensor) -> Tensor:
+        return counts[:, 0] - self.rate * counts[:, 1]
+
+
+class LabelFeatures(Rates):
+    """``group`` is an integer for each node, which fixes its fold."""
+
+    def __init__(self, y: Tensor, rate: float, group: Tensor) -> None:
+        super().__init__(y, rate)
+        self.fold, self.reads = _scramble(group) % _FOLDS, 1 - torch.eye(_FOLDS)
 
     def of_neighbors(self, relations: list[csr_array], out: Tensor) -> None:
-        """Fills three columns for each relation.
-
-        They are the rate at one hop, its significance, and the rate at two hops.
-        """
+        """Fills the :meth:`columns` of each relation."""
         step = max(_MAX_COUNTS // (2 * len(self.fold)), 1)
         for first in range(0, len(self.reads) if relations else 0, step):
             reads = self.reads[first : first + step]
@@ -62,26 +69,16 @@ class LabelFeatures:
                     neighbor_sum(rows, votes).unflatten(1, (-1, 2))[own_fold]
                     for votes in (visible, neighbor_mean(relation, visible))
                 )
-                columns = [
-                    self._excess(near) / (near[:, 1] + 1),
-                    self._excess(near) / (near[:, 1] + 1).sqrt(),
-                    self._excess(far) / (far[:, 1] + 1),
-                ]
                 start = PER_RELATION * number
-                out[nodes, start : start + PER_RELATION] = torch.stack(columns, dim=1)
+                out[nodes, start : start + PER_RELATION] = self.columns(near, far)
 
     def of_equals(self, column: Tensor) -> Tensor:
         """The rate among the nodes that have the same value in a column."""
         values, value = column.nan_to_num(torch.inf).unique(return_inverse=True)
-        slot = value * len(self.reads) + self.fold
-        counts = self.votes.new_zeros(len(values) * len(self.reads), 2)
+        slot = value * _FOLDS + self.fold
+        counts = self.votes.new_zeros(len(values) * _FOLDS, 2)
         counts = counts.index_add_(0, slot, self.votes).view(len(values), -1, 2)
-        visible = torch.einsum("ij,vjc->vic", self.reads.float(), counts)
-        visible = visible[value, self.fold]
-        return self._excess(visible) / (visible[:, 1] + _VALUE_PRIOR)
-
-    def _excess(self, counts: Tensor) -> Tensor:
-        return counts[:, 0] - self.rate * counts[:, 1]
+        return self.of_value(counts.sum(1)[value] - counts[value, self.fold])
 
 
 def repeating_columns(x: Tensor) -> list[int]:

@@ -14,6 +14,10 @@ _VALIDATION_SHARE = 0.2
 _MIN_TRAIN, _MIN_HELD_OUT = 8, 2  # of each class
 
 
+class TooFewLabels(ValueError):
+    """The labels allow no split into parts that each have both classes."""
+
+
 def known_labels(data: Data) -> Tensor:
     """``y``, with -1 at test nodes and at nodes that the masks leave out.
 
@@ -41,11 +45,6 @@ def usable_labels(data: Data, presume_benign: bool) -> Tensor:
     return y.masked_fill(unlabelled(data) & ~_hidden(data), 0) if presume_benign else y
 
 
-def has_only_frauds(data: Data) -> bool:
-    y = known_labels(data)
-    return bool((y == 1).any() and not (y == 0).any())
-
-
 def node_key(data: Data) -> Tensor:
     """What identifies each node wherever it stands: ``key``, or else its index."""
     size = data.num_nodes
@@ -61,8 +60,34 @@ def node_time(data: Data) -> Tensor | None:
     return fields.times(data, key, data.num_nodes).double() if key in data else None
 
 
+def node_group(data: Data) -> Tensor:
+    """The key, but shared by the rows of a table that are copies of each other."""
+    return data.group if "schema" in data and "group" in data else node_key(data)
+
+
+def required_time(data: Data) -> Tensor:
+    if (time := node_time(data)) is None:
+        raise ValueError("The detector was fitted with times, so it needs 'node_time'")
+    return time
+
+
+def matured(time: Tensor, delay: float) -> Tensor:
+    """The nodes whose labels have arrived by the time of the latest node."""
+    return time + delay < time.max()
+
+
+def training_labels(data: Data, delay: float) -> tuple[Tensor, bool]:
+    """The labels to learn from, and whether unlabelled nodes stand in as benign."""
+    y, time = known_labels(data), node_time(data)
+    is_old = (
+        torch.ones(len(y), dtype=torch.bool) if time is None else matured(time, delay)
+    )
+    presumes_benign = bool((y[is_old] == 1).any() and not (y[is_old] == 0).any())
+    return usable_labels(data, presumes_benign).where(is_old, -1), presumes_benign
+
+
 def training_split(data: Data, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
-    """The training and validation masks, given the known labels."""
+    """The training and validation masks, given the labels to learn from."""
     fields.field(data, "y")
     if "val_mask" not in data:
         val = hold_out(data, y, _VALIDATION_SHARE, seed)
@@ -71,27 +96,38 @@ def training_split(data: Data, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
         if (val & node_mask(data, "train_mask")).any():
             raise ValueError("'train_mask' and 'val_mask' share some nodes")
     train = (y >= 0) & ~val
-    _check_classes(y[train], _MIN_TRAIN, "training nodes")
-    _check_classes(y[val], _MIN_HELD_OUT, "validation nodes")
+    _check_classes(data, y[train], _MIN_TRAIN, "training nodes")
+    _check_classes(data, y[val], _MIN_HELD_OUT, "validation nodes")
     return train, val
 
 
 def hold_out(data: Data, y: Tensor, share: float, seed: int) -> Tensor:
-    """A share of the labelled nodes: the latest, or of each class, drawn by key."""
-    _check_classes(y, _MIN_TRAIN + _MIN_HELD_OUT, "labelled nodes")
+    """A share of each class: the latest, or drawn by key. Copies stay together."""
+    _check_classes(data, y, _MIN_TRAIN + _MIN_HELD_OUT, "labelled nodes")
     if (time := node_time(data)) is None:
-        order = torch.from_numpy(mix(node_key(data).numpy(), seed)).argsort(stable=True)
+        group = node_group(data)
+        order = torch.from_numpy(mix(group.numpy(), seed)).argsort(stable=True)
         classes = [order[y[order] == label] for label in (0, 1)]
-        drawn = [nodes[: round(share * len(nodes))] for nodes in classes]
-        return index_to_mask(torch.cat(drawn), len(y))
-    times = time[y >= 0].sort().values
-    cut = times[round((1 - share) * len(times)) - 1]
-    # Equal times stay together, on whichever side leaves both some nodes.
-    late = (y >= 0) & (time > cut if cut < times[-1] else time >= cut)
-    if cut == times[0] == times[-1]:
-        raise ValueError("The labelled nodes have too few different times to split by")
-    _check_classes(y[late], _MIN_HELD_OUT, "latest labelled nodes, which are held out,")
-    return late
+        drawn = torch.cat([nodes[: round(share * len(nodes))] for nodes in classes])
+        return (y >= 0) & torch.isin(group, group[drawn])
+    # The latest labels may hold hardly a fraud. Then the part begins earlier.
+    start = min(
+        latest_start(time[y >= 0], share),
+        *(latest_start(time[y == label], share / 2, _MIN_HELD_OUT) for label in (0, 1)),
+    )
+    if start == time[y >= 0].min():
+        raise TooFewLabels(
+            "The labelled nodes have too few different times to split by"
+        )
+    return (y >= 0) & (time >= start)
+
+
+def latest_start(times: Tensor, share: float, least: int = 1) -> float:
+    """The time at which the latest share begins. Equal times stay together."""
+    times = times.sort().values
+    start = times[-max(round(share * len(times)), least)]
+    later = times[times > times[0]]
+    return float(later[0] if start == times[0] and len(later) else start)
 
 
 def node_mask(data: Data, key: str) -> Tensor:
@@ -106,10 +142,11 @@ def _hidden(data: Data) -> Tensor:
     return hidden
 
 
-def _check_classes(y: Tensor, least: int, nodes: str) -> None:
+def _check_classes(data: Data, y: Tensor, least: int, nodes: str) -> None:
     frauds, benign = int((y == 1).sum()), int((y == 0).sum())
     if min(frauds, benign) < least:
-        raise ValueError(
+        young = ". Labels that are younger than the label delay do not count."
+        raise TooFewLabels(
             f"The {nodes} include {frauds} frauds and {benign} benign nodes, but at "
-            f"least {least} of each are needed"
+            f"least {least} of each are needed{young * (node_time(data) is not None)}"
         )

@@ -8,22 +8,27 @@ from torch_geometric.data import Data
 
 from ...data import fields
 from .featurizer import raw_features
-from .labels import MASKS, node_key, node_mask, node_time
+from .labels import MASKS, node_group, node_key, node_mask, node_time
 
 
 def sort_nodes(data: Data) -> tuple[Data, Tensor]:
-    """The graph with its nodes sorted by ``key``, and where each node went.
+    """The graph with its nodes sorted by time and ``key``, and where each node went.
 
     Sums, batches and ties then come out the same for any order of the rows.
     """
     key, place = node_key(data), torch.arange(data.num_nodes)
-    if (key[1:] >= key[:-1]).all():
+    order, time = key.argsort(stable=True), node_time(data)
+    if time is not None:
+        order = order[time[order].argsort(stable=True)]
+    if order.equal(place):
         return data, place
-    order = key.argsort(stable=True)
     place = torch.empty_like(order).index_copy_(0, order, place)
-    columns = {"x": raw_features(data)[0], "key": key, "node_time": node_time(data)}
+    columns = {"x": raw_features(data)[0], "key": key, "node_time": time}
     columns |= {name: node_mask(data, name) for name in MASKS if name in data}
     columns |= {"y": fields.labels(data)} if "y" in data else {}
+    columns["group"] = (
+        node_group(data) if "schema" in data and "group" in data else None
+    )
     columns["row"] = data.get("row") if "schema" in data else None
     out = copy.copy(data)
     out.update(

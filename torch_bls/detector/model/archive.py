@@ -1,8 +1,6 @@
 """A model as one ``.npz`` file of plain arrays and JSON, checked as it is read."""
 
 import os
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,28 +9,29 @@ import numpy as np
 import torch
 from msgspec import Meta, Struct
 
-from ...data.files import atomic
 from ..features.encoder import Encoder
 from ..features.featurizer import Featurizer, Ratios
+from ..features.past import Past, Positive, as_matrix
 from ..features.relations import Layout
+from ..tables.history import History
 from ..tables.schema import Schema
+from . import npz
 from .calibration import Blend
-from .migration import from_version_1
-from .model import Model
+from .drift import Share, Usual
+from .graph_model import GraphModel
+from .graph_trees import tree_width
+from .migration import MIGRATIONS
 from .network import Network
+from .pseudo import PseudoClassifiers
+from .timed_model import TimedModel
 from .trees import Trees
 
-FORMAT, VERSION = "torch_bls.BLSDetector", 2
+FORMAT, VERSION = "torch_bls.BLSDetector", 3
 FILE_NAME = "model.npz"
-MAX_BYTES = 2**30  # decompressed
 _ENCODERS = ("features", "structure")
-_DAMAGE = (
-    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError),
-    *(RuntimeError, EOFError, OSError, MemoryError),
-    *(zipfile.BadZipFile, zlib.error, msgspec.MsgspecError),
-)
+_SHARED = "threshold", "presumes_benign", "schema", "usual", "caution"
 
-Share = Annotated[float, Meta(ge=0, le=1)]
+Model = GraphModel | TimedModel
 
 
 class Settings(Struct, forbid_unknown_fields=True):
@@ -41,46 +40,51 @@ class Settings(Struct, forbid_unknown_fields=True):
     reweight: bool
 
 
-class _Header(Struct, forbid_unknown_fields=True):
-    format: str
-    version: int
+class _Header(Struct, forbid_unknown_fields=True, tag_field="kind", kw_only=True):
     settings: Settings
-    layout: Layout
-    ratios: Ratios
-    repeating: list[int]
-    fraud_rate: Share
-    timed: bool
-    weights: Annotated[
-        list[Annotated[float, Meta(gt=0)]], Meta(min_length=2, max_length=2)
-    ]
+    weights: list[Positive]
     bias: float
     threshold: Share
     presumes_benign: bool
     schema: Schema | None
+    usual: Usual | None = None
+    caution: str = ""
 
 
-def write(path: str | os.PathLike[str], model: Model, settings: Settings) -> None:
-    featurizer = model.featurizer._asdict()
-    groups = {name: featurizer.pop(name)._asdict() for name in _ENCODERS}
-    groups["network"] = model.network.state_dict()
-    header = _Header(
-        FORMAT,
-        VERSION,
-        settings,
-        **featurizer,
-        **model.blend._asdict(),
-        threshold=model.threshold,
-        presumes_benign=model.presumes_benign,
-        schema=model.schema,
-    )
-    texts = {"header": msgspec.json.encode(header), "trees": model.trees.text.encode()}
-    arrays: dict[str, Any] = {k: np.frombuffer(v, np.uint8) for k, v in texts.items()}
-    for group, tensors in groups.items():
-        arrays |= {f"{group}/{name}": value.numpy() for name, value in tensors.items()}
-    with atomic(locate(path)) as part, part.open("wb") as file:
-        np.savez_compressed(file, **arrays)
-        file.flush()
-        os.fsync(file.fileno())  # Some disks only now admit to being full.
+class _GraphHeader(_Header, tag="graph"):
+    layout: Layout
+    ratios: Ratios
+    repeating: list[int]
+    fraud_rate: Share
+    delay: Annotated[float, Meta(ge=0)]
+
+
+class _TimedHeader(_Header, tag="timed"):
+    past: Past
+    pseudo_ends: list[float] | None
+
+
+def write(path: Path, model: Model, settings: Settings) -> None:
+    shared = {name: getattr(model, name) for name in _SHARED} | model.blend._asdict()
+    texts = {"trees": model.trees}
+    arrays: npz.Arrays = {}
+    header: _Header
+    if isinstance(model, TimedModel):
+        ends, pseudo = model.pseudo or (None, [])
+        header = _TimedHeader(model.past, ends, settings=settings, **shared)
+        texts |= {f"pseudo/{number}": trees for number, trees in enumerate(pseudo)}
+    else:
+        featurizer = model.featurizer._asdict()
+        groups = {name: featurizer.pop(name)._asdict() for name in _ENCODERS}
+        groups["network"] = model.network.state_dict()
+        header = _GraphHeader(settings=settings, **featurizer, **shared)
+        for group, tensors in groups.items():
+            arrays |= {
+                f"{group}/{name}": each.numpy() for name, each in tensors.items()
+            }
+    arrays |= {name: npz.as_array(trees.text.encode()) for name, trees in texts.items()}
+    fields = {"format": FORMAT, "version": VERSION} | msgspec.to_builtins(header)
+    npz.write(path, fields, arrays, compress=True)
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -88,36 +92,50 @@ def locate(path: str | os.PathLike[str]) -> Path:
     return Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Model, Settings]:
-    path = locate(path)
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                assert stored.zip is not None
-                if sum(entry.file_size for entry in stored.zip.infolist()) > MAX_BYTES:
-                    raise ValueError(f"it unpacks to more than {MAX_BYTES:,} bytes")
-                arrays = dict(stored)
-            header = msgspec.json.decode(arrays.pop("header").tobytes())
-            if header["format"] != FORMAT:
-                raise ValueError(f"its format is {header['format']!r}")
-            if header["version"] == 1:
-                header, arrays = from_version_1(header, arrays)
-            if header["version"] == VERSION:
-                checked = msgspec.convert(header, _Header)
-                return _model(checked, arrays), checked.settings
-        except _DAMAGE as error:
-            cause = " ".join(str(error).split())[:300]
-            cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
-            raise ValueError(
-                f"{path} is damaged or no saved detector ({cause})"
-            ) from error
+def read(path: Path) -> tuple[Model, Settings]:
+    with npz.reading(path, FORMAT, "saved detector") as (fields, arrays):
+        version = fields.pop("version")
+        while version in MIGRATIONS:
+            (fields, arrays), version = MIGRATIONS[version](fields, arrays), version + 1
+        if version == VERSION:
+            header = msgspec.convert(fields, _GraphHeader | _TimedHeader)
+            if isinstance(header, _TimedHeader):
+                return _timed_model(header, arrays), header.settings
+            return _graph_model(header, arrays), header.settings
     raise ValueError(
-        f"{path} has the format version {header['version']!r}, but this release of "
-        f"torch_bls reads versions 1 to {VERSION}"
+        f"{path} has the format version {version!r}, but this release of torch_bls "
+        f"reads versions 1 to {VERSION}"
     )
 
 
-def _model(header: _Header, arrays: dict[str, np.ndarray]) -> Model:
+def _shared(header: _Header, models: int) -> dict[str, Any]:
+    if len(header.weights) != models:
+        raise ValueError(f"its blend needs {models} weights")
+    blend = Blend(header.weights, header.bias)
+    return {name: getattr(header, name) for name in _SHARED} | {"blend": blend}
+
+
+def _timed_model(header: _TimedHeader, arrays: npz.Arrays) -> TimedModel:
+    if header.schema is None or not header.schema.has_history:
+        raise ValueError("its schema has no times")
+    past, ends, pseudo = header.past, header.pseudo_ends, None
+    # Describing no rows shows that the parts agree, and how many features there are.
+    nothing = History.empty(header.schema), np.zeros(0, np.int64)
+
+    def trees(name: str, width: int) -> Trees:
+        return Trees(arrays[name].tobytes().decode(), width)
+
+    if ends is not None:
+        if ends != sorted(ends):
+            raise ValueError("its periods are not in order")
+        width = as_matrix(past.without_labels(*nothing)).size(1)
+        periods = [trees(f"pseudo/{number}", width) for number in range(len(ends) + 1)]
+        pseudo = PseudoClassifiers(ends, periods)
+    width = as_matrix(past.features(*nothing, pseudo and np.zeros_like)).size(1)
+    return TimedModel(past, pseudo, trees("trees", width), **_shared(header, 1))
+
+
+def _graph_model(header: _GraphHeader, arrays: npz.Arrays) -> GraphModel:
     text = arrays.pop("trees").tobytes().decode()
     groups: dict[str, dict[str, torch.Tensor]] = {"network": {}}
     groups |= {name: {} for name in _ENCODERS}
@@ -135,18 +153,12 @@ def _model(header: _Header, arrays: dict[str, np.ndarray]) -> Model:
         header.ratios,
         header.repeating,
         header.fraud_rate,
-        header.timed,
+        header.delay,
     )
     _check(featurizer, header.schema)
-    return Model(
-        featurizer,
-        _network(groups["network"], featurizer.widths, header.settings.rho),
-        Trees(text, featurizer.widths),
-        Blend(header.weights, header.bias),
-        header.threshold,
-        header.presumes_benign,
-        header.schema,
-    )
+    network = _network(groups["network"], featurizer.widths, header.settings.rho)
+    trees = Trees(text, tree_width(*featurizer.widths))
+    return GraphModel(featurizer, network, trees, **_shared(header, 2))
 
 
 def _check(featurizer: Featurizer, schema: Schema | None) -> None:

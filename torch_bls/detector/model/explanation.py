@@ -7,9 +7,9 @@ from torch import Tensor
 from ...nn.inspection import affinity
 from ..features.inputs import Inputs
 from ..features.relations import degree
-from .model import Model
+from .graph_model import GraphModel
 
-_COLUMNS = pl.Schema(
+NEIGHBOR_COLUMNS = pl.Schema(
     {
         "node": pl.Int64,
         "relation": pl.String,
@@ -23,10 +23,15 @@ _COLUMNS = pl.Schema(
 
 
 def neighbor_table(
-    model: Model, inputs: Inputs, nodes: Tensor, prob: Tensor, score: Tensor, y: Tensor
+    model: GraphModel,
+    inputs: Inputs,
+    nodes: Tensor,
+    prob: Tensor,
+    score: Tensor,
+    y: Tensor,
 ) -> pl.DataFrame:
     """One row for each neighbour of ``nodes``, those with the most affinity first."""
-    parts = [_COLUMNS.to_frame()]
+    parts = [NEIGHBOR_COLUMNS.to_frame()]
     names = model.featurizer.layout.names
     for name, relation in zip(names, inputs.relations, strict=True):
         rows = relation[nodes.numpy()]
@@ -39,7 +44,11 @@ def neighbor_table(
         columns = node, neighbor, kept, nearness, score[neighbor], y[neighbor]
         values: list[object] = [column.numpy() for column in columns]
         values.insert(1, pl.repeat(name, len(node), dtype=pl.String, eager=True))
-        parts.append(pl.DataFrame(dict(zip(_COLUMNS, values, strict=True))))
+        parts.append(pl.DataFrame(dict(zip(NEIGHBOR_COLUMNS, values, strict=True))))
+    return sorted_neighbors(parts)
+
+
+def sorted_neighbors(parts: list[pl.DataFrame]) -> pl.DataFrame:
     order = "relation", "kept", "affinity"
     return pl.concat(parts).sort(
         order, descending=[False, True, True], maintain_order=True

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+from .npz import Arrays
 
 
 def from_version_1(
@@ -13,8 +13,7 @@ def from_version_1(
     """A model with no derived columns, whose parsers know a kind but no style."""
     header, arrays = dict(header), dict(arrays)
     header |= header.pop("featurizer") | header.pop("blend")
-    header |= {"version": 2, "ratios": [], "presumes_benign": False}
-    header["layout"] = header["layout"] | {"forward": False}
+    header |= {"ratios": [], "presumes_benign": False}
     header["schema"] = header["schema"] and _schema(**header["schema"])
 
     context = arrays.pop("network/heard.weight")
@@ -23,6 +22,20 @@ def from_version_1(
         arrays["network/centre"] = np.zeros(1, np.float32)
         arrays["network/scale"] = np.ones(1, np.float32)
     return header, arrays | {"network/context.weight": context}
+
+
+def from_version_2(
+    header: dict[str, Any], arrays: Arrays
+) -> tuple[dict[str, Any], Arrays]:
+    """A model for graphs. Given times, it reads earlier nodes and labels only."""
+    header, schema = dict(header), header["schema"]
+    header["layout"] = header["layout"] | {"forward": header.pop("timed")}
+    if schema and schema["derives"] and schema["nodes"]["time"]:
+        raise ValueError("version 2 with times read later rows; fit it again")
+    return header | {"kind": "graph", "delay": 0}, arrays
+
+
+MIGRATIONS = {1: from_version_1, 2: from_version_2}
 
 
 def _schema(

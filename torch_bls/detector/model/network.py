@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import GELU, Dropout, LayerNorm, Linear, Module, ModuleList, Sequential
 
 from ...ops import select_neighbors
+from ...ops.dense import linear
 from ..features.encoder import piecewise_linear
 from ..features.inputs import CHUNK, Inputs, Rows
 from ..features.relations import neighbor_mean
@@ -68,14 +69,16 @@ class Network(Module):
             rows = rows._replace(labels=rows.labels.masked_fill(dropped, 0))
         context = _context(rows, selected).to(self.centre.device)
         own, pseudo = self._embed(rows.own)
-        h = own + self.context(context.sub_(self.centre).div_(2 * self.scale))
+        context = context.sub_(self.centre).div_(2 * self.scale)
+        h = own + linear([context], [self.context.weight], None)
         h = F.dropout(h, _DROPOUT, self.training)
         for block in self.blocks:
             h = h + block(h)
         return self.head(self.norm(h).relu()).squeeze(1), pseudo
 
     def _embed(self, own: Tensor) -> tuple[Tensor, Tensor]:
-        h = self.own(piecewise_linear(own.to(self.centre.device), _BINS))
+        bins = piecewise_linear(own.to(self.centre.device), _BINS)
+        h = linear([bins], [self.own.weight], self.own.bias)
         return h, self.pseudo_head(h.relu()).squeeze(1)
 
     @torch.no_grad()

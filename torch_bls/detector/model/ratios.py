@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from ..features.featurizer import Ratios, with_ratios
-from .trees import boost
+from .trees import QUICK, boost
 
 _COLUMNS, _KEPT = 8, 6  # the most useful columns are paired, and the best pairs kept
 _MIN_GAIN = 0.01  # of the validation loss
-_QUICK = {"learning_rate": 0.15, "num_leaves": 15, "max_bin": 63}
 
 
 def useful_ratios(
@@ -24,7 +23,7 @@ def useful_ratios(
 
     def trial(ratios: Ratios) -> tuple[float, Tensor]:
         first, second = ((with_ratios(x, ratios).float(), y) for x, y in parts)
-        trees = boost(first, second, seed, None, lambda: None, **_QUICK)
+        trees = boost(first, second, seed, None, lambda: None, **QUICK)
         gain = torch.from_numpy(trees.feature_importance("gain"))
         return trees.best_score["valid_0"]["binary_logloss"], gain
 

@@ -39,6 +39,14 @@ def checked_text(text: str, width: int) -> str:
     return "\n".join([*lines, "\nend of trees\n"])
 
 
+def summed_text(texts: list[str]) -> str:
+    """One model whose logit is the sum of those of several on the same columns."""
+    parts = [text.partition("\nend of trees")[0].split("\nTree=") for text in texts]
+    trees = [tree for _, *each in parts for tree in each]
+    head = parts[0][0] + "\ntree_sizes=" + " ".join(str(len(tree)) for tree in trees)
+    return "\nTree=".join([head, *trees]) + "\nend of trees\n"
+
+
 def _entries(block: str) -> dict[str, str]:
     return dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
 
@@ -59,6 +67,8 @@ def _tree(entries: dict[str, str], width: int) -> dict[str, np.ndarray] | None:
         and ((children < 0) | (children > np.arange(leaves - 1))).all()
         and ((tree["split_feature"] >= 0) & (tree["split_feature"] < width)).all()
         and np.isin(tree["decision_type"], _NUMERICAL_SPLITS).all()
-        and np.isfinite(np.r_[tree["threshold"], tree["leaf_value"]]).all()
+        # An infinite threshold sets only the missing values apart.
+        and not np.isnan(tree["threshold"]).any()
+        and np.isfinite(tree["leaf_value"]).all()
     )
     return tree if is_sound else None

@@ -1,23 +1,24 @@
-"""Columns, or an order of rows, that give the label away."""
+"""Columns, or an order of rows, that predict the label suspiciously well."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
 from ...data.split import stratified_split
 from ...metrics import auc
+from ..tables.summaries import Feature
 
 LEAK_AUC = 0.9
 _BINS = 64
 
 
 def single_column_aucs(
-    columns: Mapping[str, tuple[Tensor, bool]], y: Tensor
-) -> list[tuple[str, float]]:
+    columns: Iterable[Feature], y: Tensor
+) -> list[tuple[str, str, float]]:
     """How well each column predicts the label alone, best first.
 
-    Each comes with whether it is categorical. The fraud rate of each category or
+    Each comes with its name and source. The fraud rate of each category or
     quantile is learned on half of the labels and scored on the other half, so
     that neither a curved relation nor a column of ids misleads.
     """
@@ -25,13 +26,13 @@ def single_column_aucs(
     y = y[known]
     learn, _, check = stratified_split(y, 0.5, 0)
     found = []
-    for name, (column, is_category) in columns.items():
-        bins = _bins(column[known].double(), is_category)
+    for name, values, is_category, source in columns:
+        bins = _bins(torch.tensor(values[known.numpy()]).double(), is_category)
         size = int(bins.max()) + 1
         frauds = bins[learn].bincount(y[learn].double(), size)
         rate = (frauds + y.double().mean()) / (bins[learn].bincount(minlength=size) + 1)
-        found.append((name, auc(y[check], rate[bins[check]])))
-    return sorted(found, key=lambda pair: -pair[1])
+        found.append((name, source, auc(y[check], rate[bins[check]])))
+    return sorted(found, key=lambda each: -each[2])
 
 
 def _bins(column: Tensor, is_category: bool) -> Tensor:

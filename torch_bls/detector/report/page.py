@@ -10,95 +10,68 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ... import metrics
 from ...data.observations import format_number
 from ...data.statistics import observe
-from ..detector import BLSDetector
-from ..features.encoder import Encoder
+from ..detector import Scores
+from ..features.delay import has_dates
 from ..features.featurizer import raw_features
-from ..features.inputs import Inputs
-from ..features.labels import known_labels, training_split, unlabelled
+from ..features.labels import known_labels, node_time, training_labels, usable_labels
 from ..features.relations import degree, neighbor_sum
-from ..model.calibration import Blend, f1_threshold, shortlist
-from ..model.explanation import neighbor_table
-from ..model.model import MAX_TRAIN, Model, sample
-from ..model.trees import boost, tree_logits
+from ..model.graph_scores import GraphScores
+from ..tables.read import every_column
+from ..tables.spans import spell_span, spell_time
+from ..tables.summaries import Feature
 from . import plots
+from .alerts import MAX_ALERTS, group_alerts
+from .backtest import DETECTOR, Backtest
 from .leaks import LEAK_AUC, single_column_aucs
-from .outputs import node_ids
+from .outputs import REASON_COLUMNS, with_reasons
+from .verdict import Verdict
 
-DETECTOR, BASELINE, ROW_ORDER = (
-    "Detector",
-    "Trees without the graph",
-    "the order of rows",
-)
+ROW_ORDER = "the order of rows"
 PRESUMED = (
     "No row is labelled benign, so the unlabelled rows stand in for benign ones. Any "
     "frauds among them count as false alerts, so the true precision is higher."
 )
-_ALERTS, _NEIGHBORS, _COLUMNS = 20, 4, 6  # that are shown
+_COLUMNS = 6  # that are shown
 
 
 def findings(
-    detector: BLSDetector,
-    fitted: Data,
-    full: Data,
-    inputs: Inputs,
-    score: Tensor,
-    row: Tensor,
+    scores: Scores, table: pl.DataFrame, test: Backtest, verdict: Verdict, row: Tensor
 ) -> dict[str, Any]:
     """What the page says.
 
     Args:
-        detector: Fitted on ``fitted``.
-        fitted: The graph with its ``test_mask``.
-        full: The same graph without masks.
-        inputs: The inputs of ``full``.
-        score: The detector's scores on ``full``.
+        scores: Those of the saved model.
+        table: Its table of scores.
+        test: The backtest.
+        verdict: What that showed.
         row: Where each node stood in the file.
     """
-    model = detector.model
-    y, known = model.labels(full), model.labels(fitted)
-    train, val = training_split(fitted, known, detector.seed)
-    test = fitted.test_mask & (y >= 0)
-    labels = model.featurizer.label_features(fitted, known, inputs.relations)
-    blind, held_out = inputs._replace(labels=labels), score.clone()
-    held_out[test] = model.scores(blind, test.nonzero().squeeze(1))
-    plain = _trees_without_graph(fitted, known, train, val, test, detector.seed)
-    scores = {DETECTOR: held_out[test], BASELINE: plain[1]}
-    thresholds = detector.threshold, f1_threshold(y[val], plain[0])
-    parts = {
-        "Training": train,
-        "Validation": val,
-        "Held out": test,
-        "Unlabelled": y < 0,
-    }
-    aucs = single_column_aucs(_columns(full, row), y)
-    has_open = bool(unlabelled(full).any())
-    shown = (full, inputs, score) if has_open else (fitted, blind, held_out)
+    data, model = scores.data, scores.model
+    y, dates = training_labels(data, model.label_delay or 0)[0], has_dates(data)
+    aucs = single_column_aucs(_columns(data, row), y)
+    alerts = table.filter(alert=1)
+    if not scores.is_open.any():
+        top = table.head(MAX_ALERTS).drop(REASON_COLUMNS)
+        alerts = with_reasons(top, scores, top["node"].to_torch())
+    notes = [PRESUMED] * model.presumes_benign + data.get("notes", "").splitlines()
     return {
-        "by_time": model.featurizer.timed,
-        "notes": [PRESUMED] * model.presumes_benign
-        + full.get("notes", "").splitlines(),
-        "ratios": list(_ratios(model)),
-        "threshold": detector.threshold,
-        "parts": [(k, int(m.sum()), int((y[m] == 1).sum())) for k, m in parts.items()],
-        "metrics": {
-            name: _metrics(y[test], scores[name], threshold)
-            for name, threshold in zip(scores, thresholds, strict=True)
-        },
-        "precision_recall": plots.precision_recall(y[test], scores),
-        "calibration": plots.calibration(y[test], scores[DETECTOR]),
-        "observations": observe(
-            Data(edge_index=full.edge_index, y=y, num_nodes=len(y))
-        ).table,
-        "relations": list(_relations(model, inputs, y)),
+        "verdict": verdict,
+        "kind": test.kind,
+        "delay": spell_span(model.label_delay or 0, dates),
+        "parts": list(_parts(data, test, y)),
+        "figures": list(_figures(data, test, verdict, model.presumes_benign)),
+        "threshold": model.threshold,
+        "has_open": bool(scores.is_open.any()),
+        "num_alerts": int(table["alert"].sum()),
+        "groups": group_alerts(data, alerts),
+        "reason_columns": REASON_COLUMNS,
+        "notes": notes,
         "aucs": [a for n, a in enumerate(aucs) if n < _COLUMNS or a[0] == ROW_ORDER],
         "leak_auc": LEAK_AUC,
-        "warning": _warning(aucs),
-        "has_open": has_open,
-        "alerts": list(_alerts(model, *shown, known_labels(full))),
-    }
+        "leak": _leak(aucs),
+    } | _graph(scores, y)
 
 
 def render(title: str, found: dict[str, Any]) -> str:
@@ -109,94 +82,94 @@ def render(title: str, found: dict[str, Any]) -> str:
     return pages.from_string(source).render(title=title, **found)
 
 
-def _trees_without_graph(
-    data: Data, y: Tensor, train: Tensor, val: Tensor, test: Tensor, seed: int
-) -> tuple[Tensor, Tensor]:
-    """The validation and test scores of the detector's trees on own columns alone."""
-    x, categorical = raw_features(data)
-    if "schema" in data:
-        is_own = [name in data.schema.nodes.parsers for name in data.schema.features]
-        own = torch.tensor(is_own, dtype=torch.bool)
-        x, categorical = x[:, own], categorical[own]
-    nodes = sample(train, y, MAX_TRAIN, seed)
-    logits = [torch.zeros(int(part.sum()), 1) for part in (val, test)]
-    if x.size(1):
-        encoder = Encoder.fit(x[nodes], categorical)
-        first, *parts = (encoder(x[part]) for part in (nodes, val, test))
-        trees = boost((first, y[nodes]), (parts[0], y[val]), seed)
-        logits = [tree_logits(trees, part)[:, None] for part in parts]
-    blend = Blend.fit(logits[0], y[val])
-    return blend(logits[0]), blend(logits[1])
-
-
-def _ratios(model: Model) -> Iterator[str]:
-    for pair in model.featurizer.ratios:
-        assert model.schema is not None
-        yield " / ".join(repr(model.schema.features[column]) for column in pair)
-
-
-def _metrics(y: Tensor, score: Tensor, threshold: float) -> dict[str, float]:
-    alerted = score >= threshold
-    caught = int(y[alerted].sum())
-    return {
-        "AP": metrics.average_precision(y, score),
-        "AUC": metrics.auc(y, score),
-        "Precision": caught / max(int(alerted.sum()), 1),
-        "Recall": caught / int(y.sum()),
-        "Brier score": float((score - y).square().mean()),
+def _parts(data: Data, test: Backtest, y: Tensor) -> Iterator[list[Any]]:
+    """The name, rows, fraud labels and period of each part of the rows."""
+    time, is_labelled = node_time(data), (y >= 0) | (known_labels(data) >= 0)
+    parts = {
+        "Fitted for the test": test.fitted,
+        "Gap of the label delay" if time is not None else "Unused": (y >= 0)
+        & ~test.fitted
+        & ~test.test,
+        "Tested": test.test,
+        "Labels too young to use": is_labelled & (y < 0),
+        "Unlabelled": ~is_labelled,
     }
+    for name, rows in parts.items():
+        if rows.any():
+            ends = [] if time is None else time[rows].aminmax()
+            period = " to ".join(spell_time(float(t), has_dates(data)) for t in ends)
+            yield [
+                name,
+                int(rows.sum()),
+                int((known_labels(data)[rows] == 1).sum()),
+                period,
+            ]
 
 
-def _columns(data: Data, row: Tensor) -> dict[str, tuple[Tensor, bool]]:
-    x, categorical = raw_features(data)
-    names = data.schema.features if "schema" in data else range(x.size(1))
-    columns = zip(names, x.t(), categorical.tolist(), strict=True)
-    found = {f"column {name!r}": (column, kind) for name, column, kind in columns}
-    return found | {ROW_ORDER: (row, False)}
+def _figures(
+    data: Data, test: Backtest, verdict: Verdict, presumes_benign: bool
+) -> Iterator[tuple[str, str]]:
+    dates, time = has_dates(data), node_time(data)
+    if time is not None and test.time is not None:
+        y = usable_labels(data, presumes_benign)
+        yield "Fraud labels over time", plots.frauds_in_time(test, time, y, dates)
+        if verdict.results:
+            yield "Average precision over time", plots.accuracy_in_time(test, dates)
+    if verdict.results:
+        scores = {name: scored.score for name, scored in test.scored.items()}
+        yield "Precision against recall", plots.precision_recall(test.y, scores)
+        yield (
+            "Share of frauds against score",
+            plots.calibration(test.y, scores[DETECTOR]),
+        )
 
 
-def _warning(aucs: list[tuple[str, float]]) -> str:
-    found = [f"{name} (AUC {auc:.3f})" for name, auc in aucs if auc >= LEAK_AUC]
-    return (
-        f"Possible leak: the label follows almost from {' or from '.join(found)}. If a "
-        "column is filled in after a fraud is found, or numbers the sorted rows, fit "
-        "again with --ignore. The order itself is never an input."
-    ) * bool(found)
+def _columns(data: Data, row: Tensor) -> Iterator[Feature]:
+    if "schema" in data:
+        # Frauds do gather at some cards or terminals, which is no leak.
+        columns = (f for f in every_column(data) if f.name not in data.schema.entities)
+        yield from (each._replace(name=f"column {each.name!r}") for each in columns)
+    else:
+        x, categorical = raw_features(data)
+        for number, column in enumerate(x.t()):
+            yield Feature(f"column {number}", column.numpy(), bool(categorical[number]))
+    yield Feature(ROW_ORDER, row.numpy())
 
 
-def _relations(
-    model: Model, inputs: Inputs, y: Tensor
-) -> Iterator[tuple[str, float, float, float]]:
+def _leak(aucs: list[tuple[str, str, float]]) -> str:
+    strong = [each for each in aucs if each[2] >= LEAK_AUC]
+    found = " or from ".join(f"{name} (AUC {auc:.3f})" for name, _, auc in strong)
+    sources = ",".join(dict.fromkeys(source for _, source, _ in strong if source))
+    remedy = (
+        "If that is filled in after a fraud is found, or numbers the sorted rows, fit "
+        f"again with --ignore {sources}."
+        if sources
+        else "The order itself is never an input."
+    )
+    return f"Possible leak: the label follows almost from {found}. {remedy}" * bool(
+        found
+    )
+
+
+def _graph(scores: Scores, y: Tensor) -> dict[str, Any]:
     """Each relation's mean degree, and the fraud rate next to frauds and to others."""
-    votes = torch.stack([y == 1, y >= 0], dim=1).double()
-    names = model.featurizer.layout.names
-    for name, relation in zip(names, inputs.relations, strict=True):
+    if not isinstance(scores, GraphScores):
+        return {"relations": [], "ratios": []}
+    data, featurizer = scores.data, scores.model.featurizer
+    votes, relations = torch.stack([y == 1, y >= 0], dim=1).double(), []
+    for name, relation in zip(
+        featurizer.layout.names, scores.inputs.relations, strict=True
+    ):
         near = neighbor_sum(relation, votes)
         rates = [float(near[y == c, 0].sum() / near[y == c, 1].sum()) for c in (1, 0)]
-        yield name, float(degree(relation).double().mean()), rates[0], rates[1]
-
-
-def _alerts(
-    model: Model, data: Data, inputs: Inputs, score: Tensor, y: Tensor
-) -> Iterator[dict[str, Any]]:
-    nodes, _ = shortlist(score, unlabelled(data), model.threshold, _ALERTS)
-    ids, prob = node_ids(data), model.network.pseudo_labels(inputs, nodes)
-    table = neighbor_table(model, inputs, nodes, prob, score, known_labels(data))
-    table = table.with_columns(id=ids[table["neighbor"]])
-    table = table.sort("score", descending=True, maintain_order=True)
-    for node in nodes.tolist():
-        own = table.filter(node=node)
-        groups = own.sort("relation", ~pl.col("kept"), maintain_order=True).group_by(
-            "relation", "kept", maintain_order=True
-        )
-        yield {
-            "id": ids[node],
-            "score": float(score[node]),
-            "label": int(y[node]),
-            "neighbors": own["neighbor"].n_unique(),
-            "frauds": own.filter(label=1)["neighbor"].n_unique(),
-            "groups": [
-                (*key, len(rows), rows.head(_NEIGHBORS).to_dicts())
-                for key, rows in groups
-            ],
-        }
+        relations.append((name, float(degree(relation).double().mean()), *rates))
+    ratios = [
+        " / ".join(repr(data.schema.features[column]) for column in pair)
+        for pair in featurizer.ratios
+    ]
+    graph = Data(edge_index=data.edge_index, y=y, num_nodes=len(y))
+    return {
+        "relations": relations,
+        "ratios": ratios,
+        "observations": observe(graph).table,
+    }

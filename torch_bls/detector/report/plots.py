@@ -6,13 +6,18 @@ from collections.abc import Mapping
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from sklearn.metrics import precision_recall_curve
 from torch import Tensor
 
+from ...metrics import average_precision
+from .backtest import Backtest
+
 _COLOURS = ("#1f5fa8", "#c8681a")
 _GUIDE = {"color": "#888888", "linewidth": 1.0, "linestyle": ":"}
 _MAX_POINTS = 500
+_PERIODS, _FRAUDS_EACH = 12, 10  # at most so many, with about so many frauds at least
 
 
 def precision_recall(y: Tensor, scores: Mapping[str, Tensor]) -> str:
@@ -43,6 +48,62 @@ def calibration(y: Tensor, score: Tensor) -> str:
     return _svg(axes)
 
 
+def accuracy_in_time(test: Backtest, dates: bool) -> str:
+    """The AP in each stretch of the test period."""
+    assert test.time is not None
+    axes = _time_axes("Average precision", dates)
+    periods = _periods(test.time, min(_PERIODS, int(test.y.sum()) // _FRAUDS_EACH + 1))
+    periods = [rows for rows in periods if 0 < test.y[rows].sum() < rows.sum()]
+    middles = _times([float(test.time[rows].mean()) for rows in periods], dates)
+    for (name, (score, _)), colour in zip(test.scored.items(), _COLOURS, strict=True):
+        found = [average_precision(test.y[rows], score[rows]) for rows in periods]
+        axes.plot(middles, found, "o-", c=colour, markersize=4, label=name)
+    rates = [float(test.y[rows].float().mean()) for rows in periods]
+    axes.plot(middles, rates, label="Chance", **_GUIDE)  # type: ignore[arg-type]
+    axes.set(ylim=(0, 1.02))
+    return _svg(axes)
+
+
+def frauds_in_time(test: Backtest, time: Tensor, y: Tensor, dates: bool) -> str:
+    """The share of fraud labels over all rows, and the parts of the backtest."""
+    axes = _time_axes("Fraud labels, % of the labelled rows", dates)
+    periods = [rows & (y >= 0) for rows in _periods(time, 3 * _PERIODS)]
+    middles = _times([float(time[r].mean()) for r in periods if r.any()], dates)
+    rates = [100 * float(y[r].float().mean()) for r in periods if r.any()]
+    axes.plot(middles, rates, color="#1c2430", linewidth=1.2)
+    parts = {"Fitted": test.fitted, "Tested": test.test}
+    for (name, rows), colour in zip(
+        parts.items(), ("#9aa5b1", _COLOURS[0]), strict=True
+    ):
+        if rows.any():
+            ends = _times([float(time[rows].min()), float(time[rows].max())], dates)
+            axes.axvspan(*ends, color=colour, alpha=0.22, linewidth=0, label=name)
+    axes.set_xlim(*_times([float(time.min()), float(time.max())], dates))
+    axes.set_ylim(bottom=0)
+    return _svg(axes)
+
+
+def _periods(time: Tensor, count: int) -> list[Tensor]:
+    share = (time - time.min()) / (time.max() - time.min()).clamp(min=1e-9)
+    period = (share * count).long().clamp(max=count - 1)
+    return [period == number for number in period.unique()]
+
+
+def _times(times: list[float], dates: bool) -> np.ndarray:
+    return np.array(times).astype("datetime64[s]" if dates else float)
+
+
+def _time_axes(y: str, dates: bool) -> Axes:
+    axes = Figure(figsize=(4.6, 3.2), layout="constrained").subplots()
+    if dates:
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set(ylabel=y)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
 def _axes(x: str, y: str) -> Axes:
     axes = Figure(figsize=(4.6, 3.8), layout="constrained").subplots()
     axes.set(xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
@@ -53,7 +114,7 @@ def _axes(x: str, y: str) -> Axes:
 def _svg(axes: Axes) -> str:
     figure, text = axes.get_figure(root=True), io.StringIO()
     assert figure is not None
-    figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=9)
+    figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=8)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
         unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(text, format="svg", metadata=unsigned)

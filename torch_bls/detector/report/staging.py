@@ -19,25 +19,36 @@ STAGING = ".torch-bls-staging"
 
 @contextlib.contextmanager
 def replacing(folder: Path, names: Sequence[str]) -> Iterator[list[Path]]:
-    """Paths to write to, which take the place of ``names`` if all goes well."""
-    staging = folder / STAGING
+    """Paths to write to, which take the place of ``names`` if all goes well.
+
+    An earlier file is removed if its path is not written.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    staging.mkdir(exist_ok=True)
-    new, old, lock = staging / "new", staging / "old", FileLock(staging / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ValueError(f"Another fit is writing to {folder}") from None
-    try:
-        _settle(folder, names)
+    with locked(folder, names):
+        new, old = (folder / STAGING / part for part in ("new", "old"))
         new.mkdir()
         yield [new / name for name in names]
-        for name in names:
-            with (new / name).open("rb+") as file:
+        for path in new.iterdir():
+            with path.open("rb+") as file:
                 os.fsync(file.fileno())
         old.mkdir()
         _move(folder, old, names[1:])
         _move(new, folder, names)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, names: Sequence[str]) -> Iterator[None]:
+    """Keeps other runs from changing the files, which are whole meanwhile."""
+    staging = folder / STAGING
+    staging.mkdir(exist_ok=True)
+    lock = FileLock(staging / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ValueError(f"Another run is writing to {folder}") from None
+    try:
+        _settle(folder, names)
+        yield
     finally:
         try:
             _settle(folder, names)

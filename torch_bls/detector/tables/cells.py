@@ -82,6 +82,13 @@ def link_values(table: Table, name: str) -> pl.Series:
     return identifiers(table, name, lambda ids: whole(present(ids)))
 
 
+def link_codes(values: pl.Series) -> np.ndarray:
+    """A hash of each link value as float64, and NaN for a missing one."""
+    return by_value(
+        values, lambda distinct: pl.Series(hash_texts(distinct), dtype=pl.Float64)
+    ).to_numpy()
+
+
 def codes(cells: pl.Series) -> pl.Series:
     """A hash of each category, as float64."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from . import cells
-from .parsers import is_free_text, kind_of, parse, time_kind
+from .parsers import is_compact_date, is_free_text, kind_of, parse, time_kind
 from .schema import Columns, Parser
 from .table import Table
 
@@ -35,7 +35,8 @@ def choose_columns(
         if name in ignore:
             unused[name] = "ignored"
         elif name == time:
-            parsers[name] = Parser(time_kind(table, name))
+            is_day = is_compact_date(table, name)
+            parsers[name] = Parser("date" if is_day else time_kind(table, name))
         elif name in categorical:
             parsers[name] = Parser("category")
         elif reason := _why_not(table, name, label):
@@ -47,7 +48,7 @@ def choose_columns(
     numbers = [n for n in parsers if parsers[n].kind == "number" and n != time]
     numbers.sort(key=lambda name: -table.map(name, pl.Series.hash).n_unique())
     time = time if time in parsers else None
-    return Columns(parsers, time, unused, amounts=numbers[:_MAX_AMOUNTS])
+    return Columns(parsers, time, unused=unused, amounts=numbers[:_MAX_AMOUNTS])
 
 
 def _why_not(table: Table, name: str, label: str | None) -> str | None:

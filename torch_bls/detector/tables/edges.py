@@ -8,6 +8,7 @@ from .schema import Columns, Schema
 from .summaries import Feature, Keyed, summarise
 from .table import Table
 
+DIRECTIONS = {"src": "sent", "dst": "received"}
 _UNNAMED_RELATION = "edges"
 
 
@@ -91,12 +92,15 @@ def edge_types(schema: Schema, edges: Table) -> np.ndarray:
 
 
 def edge_features(
-    values: dict[str, np.ndarray], columns: Columns, ends: np.ndarray, accounts: Keyed
+    values: dict[str, np.ndarray],
+    columns: Columns,
+    ends: np.ndarray,
+    accounts: np.ndarray,
 ) -> list[Feature]:
     """What each of the ``accounts`` has sent and received."""
-    time, found = values.get(columns.time or ""), []
-    for side, direction in enumerate(["sent", "received"]):
-        edges = Keyed(ends[side], time)
-        parts = summarise(values, columns, edges, accounts, ends[1 - side])
+    found = []
+    for side, direction in enumerate(DIRECTIONS.values()):
+        sides = Keyed(ends[side], None), Keyed(accounts, None)
+        parts = summarise(values, columns, *sides, ends[1 - side])
         found += [part._replace(name=f"{part.name} {direction}") for part in parts]
     return found

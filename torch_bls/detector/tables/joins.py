@@ -76,16 +76,13 @@ def date_rows(table: Table, columns: Columns, nodes: Columns) -> None:
         )
 
 
-def joined_features(
-    table: Table, join: Join, keys: pl.Series, time: np.ndarray | None, fitting: bool
-) -> tuple[list[Feature], int]:
-    """The features of our rows, given their ``keys``, and how many matched no row."""
+def read_join(
+    table: Table, join: Join, keys: pl.Series, fitting: bool
+) -> tuple[pl.Series, np.ndarray, dict[str, np.ndarray]]:
+    """The table's keys, the places of our ``keys`` among them, and its columns."""
     given = cells.link_values(table, join.theirs)
-    distinct = given.drop_nulls().unique(maintain_order=True)
-    their_key, our_key = (
-        cells.finder(distinct)(side).cast(pl.Int64).to_numpy() for side in (given, keys)
-    )
-    if fitting and (our_key < 0).all():
+    ours = key_numbers(given, keys)
+    if fitting and (ours < 0).all():
         table.fail(join.theirs, f"none of its values is among the nodes' {join.ours!r}")
     if join.is_parent:
         table.refuse(
@@ -93,23 +90,33 @@ def joined_features(
             given.is_not_null() & ~given.is_first_distinct(),
             "is the key of an earlier row too. At fitting, the table had one for each.",
         )
-    del given, distinct
     table.release(join.theirs)
-    values = dict(read_columns(table, join.columns, fitting))
-    their_time = values.get(join.columns.time or "")
-    if join.is_parent:
-        rows = np.r_[np.flatnonzero(their_key >= 0), -1][our_key]
-        if their_time is not None and time is not None:
-            rows = np.where(np.r_[their_time, np.nan][rows] <= time, rows, -1)
-        found = [
-            Feature(
-                f"{name} of", np.r_[values[name], np.nan][rows], p.kind == "category"
-            )
-            for name, p in sorted(join.columns.parsers.items())
-        ]
-    else:
-        sides = Keyed(their_key, their_time), Keyed(our_key, time)
-        found = summarise(values, join.columns, *sides)
-        found = [each._replace(name=f"{each.name} by") for each in found]
-    found = [each._replace(name=f"{each.name} {join.ours}") for each in found]
-    return found, int((our_key < 0).sum())
+    return given, ours, dict(read_columns(table, join.columns, fitting))
+
+
+def key_numbers(given: pl.Series, keys: pl.Series) -> np.ndarray:
+    """A number for each of the keys that is among the given ones, and else -1."""
+    distinct = given.drop_nulls().unique(maintain_order=True)
+    return cells.finder(distinct)(keys).cast(pl.Int64).to_numpy()
+
+
+def joined_features(
+    join: Join, values: dict[str, np.ndarray], theirs: Keyed, ours: Keyed
+) -> list[Feature]:
+    """The features of our rows. Keys count from 0."""
+    if not join.is_parent:
+        found = summarise(values, join.columns, theirs, ours)
+        return [each._replace(name=f"{each.name} by {join.ours}") for each in found]
+    row_of = np.full(len(theirs.key) + 1, -1)
+    row_of[theirs.key[theirs.key >= 0]] = np.flatnonzero(theirs.key >= 0)
+    rows, found = row_of[ours.key], []
+    if theirs.time is not None and ours.time is not None:
+        rows = np.where(np.r_[theirs.time, np.nan][rows] <= ours.time, rows, -1)
+    for name, parser in sorted(join.columns.parsers.items()):
+        column, title = np.r_[values[name], np.nan][rows], f"{name} of {join.ours}"
+        if ours.time is not None and (
+            parser.kind == "date" or name == join.columns.time
+        ):
+            column, title = ours.time - column, f"age of {title}"
+        found.append(Feature(title, column, parser.kind == "category", name))
+    return found

@@ -40,21 +40,20 @@ def link_earlier_rows(group: Tensor, order: Tensor) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def link_transfers(ends: Tensor, order: Tensor, forward: bool) -> list[Tensor]:
+def link_transfers(ends: Tensor, order: Tensor) -> list[Tensor]:
     """Links transfers, whose ``[2, N]`` ends are accounts of one kind.
 
     The four relations are: the same sender, the same receiver, from a transfer into
     an account to one out of it, and the reverse.
     """
-    link = link_earlier_rows if forward else link_rows
     size = len(order)
     # Each transfer stands twice in the lists of the accounts: as sent and as received.
-    source, target = link(
+    source, target = link_rows(
         ends.flatten(), torch.stack([order, order + size], 1).flatten()
     )
     chains = [(source >= size) & (target < size), (source < size) & (target >= size)]
     pairs = torch.stack([source, target]) % size
-    return [*(link(end, order) for end in ends), *(pairs[:, each] for each in chains)]
+    return [*(link_rows(end, order) for end in ends), *(pairs[:, c] for c in chains)]
 
 
 def _by_group(group: Tensor, order: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ _READERS: dict[Kind, Callable[..., pl.Series]] = {
 }
 # Leading zeros, as in a postcode, or more digits than a float holds
 _CODE = r"^(0\d+|\d{16,})$"
+_YYYYMMDD = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 _MIN_CODES = 20  # With fewer different words among numbers, these are mistakes.
 _AMBIGUOUS = {
     "date": "may have the day or the month first. Write dates as YYYY-MM-DD.",
@@ -31,7 +32,8 @@ def kind_of(table: Table, name: str, codes: bool = True) -> Kind:
     """The kind of most cells; the rest are then mistakes. Digits may be ``codes``."""
     if not table.is_text(name):
         column = table.column(name)
-        if column.dtype.is_integer() and codes and (column.abs() >= 10**15).any():
+        is_integer = column.dtype.is_integer()
+        if is_integer and codes and (column.cast(float).abs() >= 1e15).any():
             return "category"
         if typed := _typed_kind(column):
             return typed
@@ -131,8 +133,16 @@ def parse(
 def time_kind(table: Table, name: str) -> Kind:
     kind = kind_of(table, name, codes=False)
     if kind not in ("number", "date"):
-        table.refuse(name, table.column(name).is_not_null(), "is no date or number")
+        remedy = ". Name its day too, with --time DAY,CLOCK." * (kind == "clock")
+        is_filled = table.column(name).is_not_null()
+        table.refuse(name, is_filled, f"is no date or number{remedy}")
     return kind
+
+
+def is_compact_date(table: Table, name: str) -> bool:
+    """Whether every cell is a day such as 20240331."""
+    found = cells.map_text(table, name, lambda words: words.str.contains(_YYYYMMDD))
+    return found.all() and found.any()
 
 
 def _settle(table: Table, name: str, kind: str, proven: set[str]) -> str | None:

@@ -1,19 +1,25 @@
 """A fraud team's tables as one graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 from torch_geometric.data import Data
 
 from . import cells
-from .columns import choose_columns, choose_levels
-from .edges import relation_names
+from .data import TableData
 from .graph import Tables, build_graph
-from .joins import JoinSource, date_rows, fit_join, join_keys
+from .history import History
+from .joins import JoinSource, join_keys
+from .leaks import refuse_fraud_only
+from .roles import assign_roles, check_names
 from .schema import Columns, LabelValues, Schema
 from .sheet import normalise
 from .sources import Source
+from .spans import Span, read_delay
+from .summaries import Feature
 from .table import Table
+from .timed import derived_columns
+from .times import time_names
 
 MIN_PER_CLASS = 20
 
@@ -27,6 +33,7 @@ def read_tables(
     join: Sequence[JoinSource] = (),
     link: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    trust: Sequence[str] = (),
     categorical: Sequence[str] = (),
     id: str | None = None,
     label: str = "label",
@@ -34,6 +41,7 @@ def read_tables(
     benign: Values = (),
     unknown: Values = (),
     time: str | None = None,
+    label_delay: Span | None = None,
     src: str = "src",
     dst: str = "dst",
     relation: str | None = None,
@@ -53,13 +61,19 @@ def read_tables(
             ``join=[("lines.csv", "order_id=id")]``.
         link: Node columns that connect the rows with the same value.
         ignore: Columns of any table to leave out.
+        trust: Columns that look as if they were filled in later, but are known
+            when a row is scored. Any other such column is an error.
         categorical: Columns of any table to read as categories, whatever they hold.
         id: The column of node ids; by default ``id``, or else the rows' numbers.
         label: The column of labels: 1, 0, or blank for unknown.
         fraud: The label values that mean fraud, in place of 1.
         benign: The label values that mean benign, in place of 0.
         unknown: Further label values that mean unknown.
-        time: The column of node times; by default ``time``, if there is one.
+        time: The moment at which a row is scored: a column, ``"DAY,CLOCK"`` for two,
+            or ``"none"``. The default is the column ``time``. A table with other
+            dates and no such column must say which.
+        label_delay: How long a label takes to arrive: a duration such as ``"7d"``,
+            or a number in the units of a numeric time.
         src: The column of an edge's source.
         dst: The column of an edge's target.
         relation: The column of edge types; by default ``relation``, if there is one.
@@ -71,10 +85,22 @@ def read_tables(
         A graph for :class:`~torch_bls.BLSDetector`. Its nodes are the rows in their
         order, and then the accounts that only the edges name. ``ids`` holds their
         ids as a Polars series of text, ``schema.features`` names the columns of
-        ``x``, and the text ``notes`` lists what was not used, and why.
+        ``x``, and the text ``notes`` lists what was not used, and why. Timed rows
+        have only their own columns and no edges, since the detector describes them
+        by their history.
 
     Raises:
         ValueError: For a mistake in a table, with its file, column and row.
+
+    Example:
+        >>> import polars as pl
+        >>> from torch_bls.detector import read_tables
+        >>> orders = pl.DataFrame(
+        ...     {"card": ["a", "b", "c", "d"] * 25, "label": [0, 0, 1, 1, 0] * 20}
+        ... )
+        >>> data = read_tables(orders, link=["card"])
+        >>> data.num_nodes, data.schema.relations
+        (100, ['same card'])
     """
     if nodes is None and edges is None:
         raise ValueError("Give a table of nodes, a table of edges, or both")
@@ -82,7 +108,7 @@ def read_tables(
     if schema is not None:
         tables = _open(schema, nodes, edges, joins, _names(ignore))
         _check_columns(schema, tables.nodes, _names(ignore))
-        return build_graph(schema, tables, fitting=False)
+        return build_graph(schema, tables, trusted=None)
 
     time = time or (edge_time if nodes is None else None)
     schema = Schema(
@@ -98,13 +124,33 @@ def read_tables(
         scores_edges=nodes is None,
     )
     options = _names(ignore), _names(categorical)
-    times = time and normalise(time), edge_time and normalise(edge_time)
-    named = [*options[0], *options[1], *filter(None, times)]
+    edge_time, trusted = edge_time and normalise(edge_time), _names(trust)
+    named = [*options[0], *options[1], *trusted, *time_names(time), edge_time or "time"]
     tables = _open(schema, nodes, edges, joins, named, fitting=True)
-    _complete(schema, tables, [keys[:2] for keys in joins], *times, *options)
-    data = build_graph(schema, tables, fitting=True)
+    keys = [each[:2] for each in joins]
+    check_names(schema, tables, keys, [*options[0], *options[1], *trusted])
+    assign_roles(schema, tables, keys, time, edge_time, *options)
+    if label_delay is not None:
+        if not schema.has_history:
+            raise ValueError(
+                "A label delay needs the rows' times. Name them with --time."
+            )
+        schema.label_delay = read_delay(label_delay, schema.has_dates)
+    data = build_graph(schema, tables, trusted)
     _check_labels(schema, tables.nodes, data)
+    is_listed = ~data.background_mask if "background_mask" in data else slice(None)
+    listed = (f._replace(values=f.values[is_listed]) for f in every_column(data))
+    refuse_fraud_only(listed, data.y[is_listed].numpy(), trusted)
     return data
+
+
+def every_column(data: TableData) -> Iterator[Feature]:
+    """The rows' own and derived columns."""
+    columns = data.x.t().numpy(), data.categorical.tolist(), data.sources
+    yield from map(Feature, data.schema.features, *columns)
+    if data.schema.has_history and data.further:
+        history = History.of(data, data.y)
+        yield from derived_columns(history, history.rows)
 
 
 def _names(names: Sequence[str]) -> list[str]:
@@ -167,89 +213,6 @@ def _open(
         None if edges is None else Table(edges, "edges", ends),
         [Table(source, "joined", [theirs, *named]) for theirs, _, source in joins],
     )
-
-
-def _optional(table: Table, name: str | None, default: str) -> str | None:
-    if name is not None:
-        table.require(name)
-    return name or (default if default in table else None)
-
-
-def _complete(
-    schema: Schema,
-    tables: Tables,
-    joins: list[tuple[str, str]],
-    time: str | None,
-    edge_time: str | None,
-    ignore: list[str],
-    categorical: list[str],
-) -> None:
-    """Finds the role or the kind of every column, and the relations."""
-    nodes, edges, _ = tables
-    _check_names(schema, tables, joins, [*ignore, *categorical])
-    schema.id, time = _optional(nodes, schema.id, "id"), _optional(nodes, time, "time")
-    keys = [*schema.link, *(ours for _, ours in joins)]
-    if schema.label in (*keys, schema.id, time):
-        nodes.fail(schema.label, "the labels cannot also be ids, times or links")
-    ends = [schema.src, schema.dst]
-    schema.nodes = choose_columns(
-        nodes,
-        roles=[schema.id, schema.label, *ends * schema.scores_edges],
-        time=time,
-        ignore=ignore,
-        categorical=[*categorical, *keys],
-    )
-    if schema.scores_edges:
-        src, dst = ends
-        schema.relations = [
-            f"same {src}",
-            f"same {dst}",
-            f"into {src}",
-            f"out of {dst}",
-        ]
-    if edges is not None:
-        schema.relation = _optional(edges, schema.relation, "relation")
-        schema.edges = choose_columns(
-            edges,
-            roles=[*ends, schema.relation],
-            time=_optional(edges, edge_time, "time"),
-            ignore=ignore,
-            categorical=categorical,
-            label=schema.label,
-        )
-        choose_levels(edges, schema.edges)
-        date_rows(edges, schema.edges, schema.nodes)
-        schema.relations = relation_names(schema, edges).to_list()
-    schema.relations += [f"same {name}" for name in schema.link]
-    schema.joins = [
-        fit_join(table, *keys, schema.nodes, schema.label, ignore, categorical)
-        for table, keys in zip(tables.joins, joins, strict=True)
-    ]
-
-
-def _check_names(
-    schema: Schema, tables: Tables, joins: list[tuple[str, str]], anywhere: list[str]
-) -> None:
-    nodes, edges, joined = tables
-    remedy = " Name the column of labels with --label."
-    if edges is not None and schema.label in edges:
-        remedy += (
-            " To score the edges, give --edges alone, and join the accounts twice: "
-            f"--join FILE id={schema.src} --join FILE id={schema.dst}."
-        )
-    nodes.require(schema.label, remedy)
-    if edges is not None:
-        nodes.require(
-            schema.id or "id", " Edges need ids: name their column with --id."
-        )
-    if (table := nodes if schema.scores_edges else edges) is not None:
-        for name, flag in ((schema.src, "--src"), (schema.dst, "--dst")):
-            table.require(name, f" Name your own with {flag}.")
-    for name in (*schema.link, *(ours for _, ours in joins)):
-        nodes.require(name)
-    for name in anywhere:
-        if not any(name in table for table in (edges or (), *joined)):
-            nodes.require(name)
 
 
 def _check_columns(schema: Schema, nodes: Table, ignore: list[str]) -> None:

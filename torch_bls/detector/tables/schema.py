@@ -32,12 +32,14 @@ class Columns(Struct, forbid_unknown_fields=True):
 
     parsers: dict[str, Parser]  # of the features and the time
     time: str | None = None  # the column that dates a row
+    clock: str | None = None  # its time of day, if that stands apart
     unused: dict[str, str] = {}  # with the reason for each
     levels: dict[str, list[str]] = {}  # the values of a category that get a rate
     amounts: list[str] = []  # the numbers with the most distinct values, most first
 
     def __post_init__(self) -> None:
-        if not {self.time, *self.levels, *self.amounts} <= {None, *self.parsers}:
+        named = {self.time, self.clock, *self.levels, *self.amounts}
+        if not named <= {None, *self.parsers}:
             raise ValueError("a column has no parser")
 
 
@@ -70,7 +72,8 @@ class Schema(Struct, forbid_unknown_fields=True, kw_only=True):
     edges: Columns | None
     joins: list[Join] = []
     scores_edges: bool = False  # whether the rows of an edge table are the nodes
-    derives: bool = True  # whether ``x`` has derived columns
+    derives: bool = True  # whether columns are derived from other rows and tables
+    label_delay: float | None = None  # as the user gave it
     relations: list[str] = []  # by edge type
     features: list[str] = []  # the columns of ``x``
 
@@ -85,11 +88,26 @@ class Schema(Struct, forbid_unknown_fields=True, kw_only=True):
         return sorted({*self.link, *(join.ours for join in self.joins)})
 
     @property
-    def links_forward(self) -> bool:
-        """Whether every edge runs from an earlier row to a later one."""
-        return self.scores_edges and self.nodes.time is not None
+    def entities(self) -> list[str]:
+        """Those, and the two accounts of a transfer."""
+        return sorted({*self.key_columns, *[self.src, self.dst] * self.scores_edges})
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the rows are described by earlier ones, and not by a graph."""
+        return self.derives and self.nodes.time is not None
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the times are seconds since 1970, and not plain numbers."""
+        return self.kinds.get(self.nodes.time or "") == "date"
 
     def matches(self, other: "Schema") -> bool:
         """Whether the two give graphs with the same features and relations."""
-        first, second = ((s.features, s.relations, s.kinds) for s in (self, other))
-        return first == second
+
+        def parts(schema: Schema) -> tuple[object, ...]:
+            further = [join.columns for join in schema.joins] + [schema.edges]
+            names = [each and sorted(each.parsers) for each in further]
+            return schema.features, schema.relations, schema.kinds, names
+
+        return parts(self) == parts(other)

@@ -37,7 +37,7 @@ def numbers(cells: pl.Series, style: str) -> pl.Series:
 def dates(cells: pl.Series, style: str) -> pl.Series:
     """Seconds since 1970, in UTC where an offset is given."""
     # Only the order of the parts of a day matters, and not what separates them.
-    plain = cells.str.replace(
+    plain = cells.str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3").str.replace(
         r"^(\w+)[-/., ]+(\w+?)[-/., ]+(\d+)(?:[t, ]+|$)", "$1 $2 $3 "
     )
     plain = plain.str.replace(r"\s*(z|utc)$", "+00").str.strip_chars()

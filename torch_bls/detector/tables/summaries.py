@@ -21,6 +21,7 @@ class Feature(NamedTuple):
     name: str
     values: np.ndarray
     is_category: bool = False
+    source: str = ""  # the column of a table that it comes from
 
 
 class Keyed(NamedTuple):
@@ -33,7 +34,7 @@ class Keyed(NamedTuple):
         return Keyed(self.key[index], None if self.time is None else self.time[index])
 
 
-class _History:
+class _Running:
     """Their rows, sorted by key and time, and the last that counts for each of ours.
 
     Every statistic is a running one, which is read off at that row.
@@ -121,46 +122,46 @@ def _summarise(
     peer: np.ndarray | None,
 ) -> list[Feature]:
     names = sorted(values)
-    history = _History(theirs, ours, [values[name] for name in names])
-    found = [Feature("count", history.count.astype(np.float64))]
+    rows = _Running(theirs, ours, [values[name] for name in names])
+    found = [Feature("count", rows.count.astype(np.float64))]
     if peer is not None:
-        distinct = history.total(history.is_new(history.sorted(peer)))
+        distinct = rows.total(rows.is_new(rows.sorted(peer)))
         found.append(Feature("distinct accounts", np.nan_to_num(distinct)))
     kinds = {name: columns.parsers[name].kind for name in names}
-    amount = history.sorted(values[columns.amounts[0]]) if columns.amounts else None
+    amount = rows.sorted(values[columns.amounts[0]]) if columns.amounts else None
     with np.errstate(all="ignore"):
         for name in names:
-            column = history.sorted(values[name])
+            column = rows.sorted(values[name])
             if kinds[name] == "category":
                 levels = columns.levels.get(name, [])
-                parts = _of_category(history, column, levels, amount)
+                parts = _of_category(rows, column, levels, amount)
             else:
                 is_time = name == columns.time or kinds[name] == "date"
                 parts = _of_number(
-                    history,
+                    rows,
                     column,
                     is_time,
                     ours.time if name == columns.time else None,
                 )
-            found += [part._replace(name=f"{part.name} {name}") for part in parts]
+            found += [p._replace(name=f"{p.name} {name}", source=name) for p in parts]
     return found
 
 
 def _of_number(
-    history: _History, column: pl.Series, is_time: bool, now: np.ndarray | None
+    rows: _Running, column: pl.Series, is_time: bool, now: np.ndarray | None
 ) -> Iterator[Feature]:
     least, most = (
-        history.running(extreme.forward_fill(), value=column)
+        rows.running(extreme.forward_fill(), value=column)
         for extreme in (_VALUE.cum_min(), _VALUE.cum_max())
     )
     # Squares are taken from the key's first value, or large ones would cancel.
     offset = _VALUE - _VALUE.drop_nulls().first()
-    count = history.total(column.is_not_null())
+    count = rows.total(column.is_not_null())
     shift, square = (
-        history.running(power.fill_null(0).cum_sum(), value=column) / count
+        rows.running(power.fill_null(0).cum_sum(), value=column) / count
         for power in (offset, offset**2)
     )
-    total = history.total(column)
+    total = rows.total(column)
     if now is None:
         yield Feature("least", least)
         yield Feature("most", most)
@@ -171,51 +172,45 @@ def _of_number(
     if is_time:
         yield Feature("span of", most - least)
     else:
-        yield Feature("total", np.where(history.count, total, 0))
+        yield Feature("total", np.where(rows.count, total, 0))
         yield Feature("mean", total / count)
 
 
 def _of_category(
-    history: _History, code: pl.Series, levels: list[str], amount: pl.Series | None
+    rows: _Running, code: pl.Series, levels: list[str], amount: pl.Series | None
 ) -> Iterator[Feature]:
-    is_new = history.is_new(code)
-    yield Feature("distinct", np.nan_to_num(history.total(is_new)))
+    is_new = rows.is_new(code)
+    yield Feature("distinct", np.nan_to_num(rows.total(is_new)))
     for level, value in zip(levels, hash_texts(levels), strict=True):
-        share = history.total(code == float(value)) / history.count
+        share = rows.total(code == float(value)) / rows.count
         yield Feature(f"share of {level!r} in", share)
     # These two are categories again, so each of their values gets its fraud rate.
     parts = (code.cast(pl.Int64) % 2**32).set(~is_new, 0)
-    yield Feature("combination of", history.total(parts), True)
+    yield Feature("combination of", rows.total(parts), True)
     if amount is not None:
         is_largest = pl.col("amount") == pl.col("amount").cum_max()
         main = pl.when(is_largest).then(_VALUE).forward_fill()
-        yield Feature("main", history.running(main, value=code, amount=amount), True)
+        yield Feature("main", rows.running(main, value=code, amount=amount), True)
 
 
-def against_group(values: dict[str, np.ndarray], rows: Keyed) -> list[Feature]:
-    """The size of each row's group, and each value against the group's usual one.
-
-    That is the median, or given times, the mean up to the row's own.
-    """
+def against_group(values: dict[str, np.ndarray], group: np.ndarray) -> list[Feature]:
+    """The size of each row's group, and each value against the group's median."""
 
     def of_part(index: np.ndarray, _: np.ndarray) -> list[Feature]:
         return _against_group(
             {k: v[index] for k, v in values.items()}, rows.take(index)
         )
 
+    rows = Keyed(group, None)
     return _in_parts(of_part, rows, rows)
 
 
 def _against_group(values: dict[str, np.ndarray], rows: Keyed) -> list[Feature]:
-    history = _History(rows, rows, list(values.values()))
-    found = [Feature("count", history.count.astype(np.float64))]
+    groups = _Running(rows, rows, [])
+    found = [Feature("count", groups.count.astype(np.float64))]
     for name, value in values.items():
-        column = history.sorted(value)
+        usual = groups.running(_VALUE.median(), value=groups.sorted(value))
         with np.errstate(all="ignore"):
-            if rows.time is None:
-                usual = history.running(_VALUE.median(), value=column)
-            else:
-                usual = history.total(column) / history.total(column.is_not_null())
-            found.append(Feature(f"{name} less the usual", value - usual))
-            found.append(Feature(f"{name} over the usual", value / usual))
+            found.append(Feature(f"{name} less the usual", value - usual, source=name))
+            found.append(Feature(f"{name} over the usual", value / usual, source=name))
     return found

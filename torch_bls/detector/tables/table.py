@@ -157,7 +157,9 @@ def _stack(columns: list[pl.Series | Packed]) -> pl.Series:
         return parts[0]
     dtypes = {part.dtype for part in parts if part.count()} or {parts[0].dtype}
     if len(dtypes) > 1:
-        is_exact = all(p.dtype.is_numeric() and (p.abs() <= 2**53).all() for p in parts)
+        is_exact = all(
+            p.dtype.is_numeric() and (p.cast(float).abs() < 2**53).all() for p in parts
+        )
         # Text holds every type, and loses no digit of a long id.
         parts = [p.cast(pl.Float64) if is_exact else as_text(p) for p in parts]
     else:

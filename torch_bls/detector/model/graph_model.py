@@ -1,9 +1,10 @@
-"""A fitted model: the featurizer, the network, the trees and their blend."""
+"""The model for graphs: a featurizer, the network, the trees and their blend."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -12,19 +13,21 @@ from tqdm import tqdm
 from ...meta import select_meta_set
 from ..features.featurizer import Featurizer, raw_features
 from ..features.inputs import CHUNK, Inputs
-from ..features.labels import has_only_frauds, training_split, usable_labels
+from ..features.labels import training_labels, training_split, unlabelled, usable_labels
 from ..tables.schema import Schema
 from .calibration import Blend, f1_threshold
+from .drift import SAMPLE, Usual, number_names
+from .graph_trees import train_trees, tree_columns
 from .network import Network
 from .ratios import useful_ratios
 from .training import train_network
-from .trees import Trees, train_trees
+from .trees import Trees
 
-_META_SHARE, _MAX_META = 0.05, 64  # per class; they ride along in every batch
+_META_SHARE, _MAX_META = 0.05, 64  # per class; every batch includes them
 MAX_TRAIN, _MAX_VAL = 200_000, 50_000  # per class
 
 
-class Model(NamedTuple):
+class GraphModel(NamedTuple):
     featurizer: Featurizer
     network: Network
     trees: Trees
@@ -32,19 +35,21 @@ class Model(NamedTuple):
     threshold: float
     presumes_benign: bool  # whether unlabelled nodes stand in for benign ones
     schema: Schema | None
+    usual: Usual | None = None
+    caution: str = ""
 
     @classmethod
     def fit(
         cls,
         data: Data,
+        delay: float,
         seed: int,
         rho: float,
         reweight: bool,
         device: torch.device,
         progress: Callable[..., tqdm],
-    ) -> "Model":
-        presumes_benign, schema = has_only_frauds(data), data.get("schema")
-        y = usable_labels(data, presumes_benign)
+    ) -> "GraphModel":
+        (y, presumes_benign), schema = training_labels(data, delay), data.get("schema")
         in_train, in_val = training_split(data, y, seed)
         train = sample(in_train, y, MAX_TRAIN, seed)
         val = sample(in_val, y, _MAX_VAL, seed)
@@ -52,7 +57,7 @@ class Model(NamedTuple):
         if schema is not None:
             ratios = useful_ratios(*raw_features(data), y, train, val, seed)
         # Validation labels are no input yet, or they would flatter their own scores.
-        featurizer, inputs = Featurizer.fit(data, y.where(in_train, -1), ratios)
+        featurizer, inputs = Featurizer.fit(data, y.where(in_train, -1), ratios, delay)
         meta = None
         if reweight:
             share = min(_META_SHARE, _MAX_META / int(y[train].bincount().min()))
@@ -68,20 +73,24 @@ class Model(NamedTuple):
         logits = _logits(network, trees, inputs, in_val.nonzero().squeeze(1))
         blend = Blend.fit(logits, y[in_val])
         threshold = f1_threshold(y[in_val], blend(logits))
-        return cls(
+        self = cls(
             featurizer, network, trees, blend, threshold, presumes_benign, schema
         )
+        if schema is None:
+            return self
+        is_unseen = in_val | unlabelled(data)
+        nodes = sample(is_unseen, torch.zeros_like(y), SAMPLE, seed)
+        alerts = self.scores(inputs, nodes) >= threshold
+        return self._replace(usual=Usual.of(own_numbers(data, is_unseen), alerts))
+
+    @property
+    def label_delay(self) -> float | None:
+        return self.featurizer.delay if self.featurizer.layout.forward else None
 
     def labels(self, data: Data) -> Tensor:
         return usable_labels(data, self.presumes_benign)
 
     def inputs(self, data: Data) -> Inputs:
-        given = data.get("schema", self.schema)
-        if self.schema is not None and not self.schema.matches(given):
-            raise ValueError(
-                "These tables were not read as the training tables were. Pass "
-                "read_tables the argument schema=detector.schema."
-            )
         return self.featurizer(data, self.labels(data))
 
     def logits(self, inputs: Inputs, nodes: Tensor | None = None) -> Tensor:
@@ -94,6 +103,12 @@ class Model(NamedTuple):
         if not logits.isfinite().all():
             raise ValueError("The detector's weights overflow: its file is damaged")
         return self.blend(logits)
+
+
+def own_numbers(data: Data, mask: Tensor) -> dict[str, np.ndarray]:
+    """The numeric columns of the node table, at some nodes."""
+    names = number_names(data.schema) if "schema" in data else []
+    return {n: data.x[mask, data.schema.features.index(n)].numpy() for n in names}
 
 
 def sample(mask: Tensor, y: Tensor, most: int, seed: int) -> Tensor:
@@ -109,7 +124,7 @@ def _logits(network: Network, trees: Trees, inputs: Inputs, nodes: Tensor) -> Te
     for part, out in zip(nodes.split(CHUNK), logits.split(CHUNK), strict=True):
         rows = inputs.rows(part)
         out[:, 0] = network.logits(rows, network.selected_means(inputs, prob, part))
-        out[:, 1] = trees.logits(rows)
+        out[:, 1] = trees.logits(tree_columns(rows))
     return logits
 
 
