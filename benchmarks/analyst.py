@@ -137,6 +137,31 @@ def fraud_rates(found: Aggregates, y: np.ndarray, seed: int) -> pl.DataFrame:
     return out.drop("row")
 
 
+def windows(
+    rows: pl.DataFrame, keys: list[str], spans: list[int], delay: int
+) -> Iterator[pl.Series]:
+    """For each key and span: the count, the mean amount, this amount over that mean,
+    and the fraud rate of the labels that have matured.
+
+    The rows are sorted by their integer ``time``, and have an ``amount`` and a ``y``.
+    """
+    rows = rows.with_columns(one=1, fraud=pl.col("y") == 1, known=pl.col("y") >= 0)
+    for key, span in itertools.product(keys, spans):
+
+        def total(name: str, span: int, key: str = key) -> pl.Expr:
+            return pl.col(name).cast(float).rolling_sum_by("time", f"{span}i").over(key)
+
+        mean = total("amount", span) / total("one", span)
+        frauds, known = (
+            total(name, delay + 1 + span) - total(name, delay + 1)
+            for name in ("fraud", "known")
+        )
+        columns = [total("one", span), mean, pl.col("amount") / mean, frauds / known]
+        yield from rows.select(
+            each.alias(f"{key} {span} {number}") for number, each in enumerate(columns)
+        )
+
+
 def matrix(features: pl.DataFrame) -> tuple[np.ndarray, list[int]]:
     """Numbers, and the columns that LightGBM is to treat as categories."""
     categories = [n for n, dtype in enumerate(features.dtypes) if dtype == pl.String]

@@ -1,10 +1,12 @@
 """The detector, its tables and its command."""
 
+import copy
 import functools
 import subprocess
 import sys
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import polars as pl
 import torch
@@ -12,11 +14,14 @@ from torch_geometric.data import Data
 
 from torch_bls import BLSDetector
 from torch_bls.detector import read_tables
+from torch_bls.detector.tables.spans import DAY
 
+from .. import analyst
 from ..xgb_graph import fit_xgb_graph, neighbor_features
 from .cases import Pair, Run, case, make_graph, new_folder
 
 _SHARE = 0.15
+_KEYS, _WINDOWS = ["card", "terminal"], "LightGBM on hand-made windows"
 
 
 def _split(data: Data) -> Data:
@@ -67,12 +72,12 @@ def _(data: Data) -> Pair:
     )
 
 
-@case("`predict_proba`, `alerts`, `suspects`", "XGB-Graph", _SHARE)
+@case("`predict_proba` on a graph", "XGB-Graph", _SHARE)
 def _(data: Data) -> Pair:
     small, graph, detector = _split(make_graph(3000)), _split(data), _detector()
     trees = fit_xgb_graph(neighbor_features(small), small, seed=0)
     return (
-        lambda: detector.alerts(graph),
+        lambda: detector.predict_proba(graph),
         lambda: trees.predict_proba(neighbor_features(graph).numpy()),
     )
 
@@ -83,6 +88,98 @@ def _(data: Data) -> Pair:
     return (
         lambda: detector.explain(torch.arange(100), graph),
         lambda: detector.predict_proba(graph),
+    )
+
+
+@case("`reasons`, 100 nodes", "floor: `predict_proba`", _SHARE)
+def _(data: Data) -> Pair:
+    graph, detector = _split(data), _detector()
+    return (
+        lambda: detector.reasons(torch.arange(100), graph),
+        lambda: detector.predict_proba(graph),
+    )
+
+
+@functools.cache
+def _payments(size: int) -> pl.DataFrame:
+    """Ninety days. The terminals' sizes follow the graph's power law."""
+    data = make_graph(size)
+    card, terminal = data.edge_index[:, :size].numpy()
+    columns = {
+        "time": np.arange(size) * 90 * DAY // size,
+        "card": card // 50,
+        "terminal": terminal // 20,
+        "amount": data.x[:, 0].double().exp().numpy(),
+        "y": (data.y == 1).long().numpy(),
+    }
+    return pl.DataFrame(columns).with_row_index("id")
+
+
+def _fit_timed(rows: pl.DataFrame) -> BLSDetector:
+    data = read_tables(rows, label="y", link=_KEYS, label_delay=7 * DAY)
+    return BLSDetector(progress=False).fit(data)
+
+
+def _windows(rows: pl.DataFrame) -> pl.DataFrame:
+    spans = [DAY, 7 * DAY, 30 * DAY]
+    return rows.select("amount", *analyst.windows(rows, _KEYS, spans, 7 * DAY))
+
+
+def _fit_windows(rows: pl.DataFrame) -> lightgbm.Booster:
+    is_early = np.arange(len(rows)) < 0.8 * len(rows)
+    y = rows["y"].to_numpy()
+    return analyst.fit_lightgbm(_windows(rows), y, is_early, ~is_early, seed=0)
+
+
+@case("`BLSDetector.fit` on timed rows", f"{_WINDOWS}, best of eight", 0.5)
+def _(data: Data) -> Pair:
+    rows = _payments(data.num_nodes)
+    return lambda: _fit_timed(rows), lambda: _fit_windows(rows)
+
+
+@functools.cache
+def _timed_models(size: int) -> tuple[BLSDetector, lightgbm.Booster]:
+    """Fitted on few rows. The history has all but the last day."""
+    few = _payments(3000)
+    detector, rows = _fit_timed(few), _payments(size)
+    detector.update(read_tables(rows[: -size // 90], schema=detector.schema))
+    return detector, _fit_windows(few)
+
+
+def _score_new(size: int, count: int) -> Pair:
+    (detector, trees), rows = _timed_models(size), _payments(size)
+    new = rows[-count:]
+
+    def by_windows() -> np.ndarray:
+        is_linked = pl.any_horizontal(pl.col(k).is_in(new[k].implode()) for k in _KEYS)
+        needed = rows.filter(is_linked, pl.col("time") >= new[0, "time"] - 38 * DAY)
+        return trees.predict(_windows(needed)[-count:].to_numpy())
+
+    return (
+        lambda: detector.predict_proba(read_tables(new, schema=detector.schema)),
+        by_windows,
+    )
+
+
+@case("`predict_proba`, a day of timed rows", _WINDOWS)
+def _(data: Data) -> Pair:
+    return _score_new(data.num_nodes, data.num_nodes // 90)
+
+
+@case("`predict_proba`, one timed row", _WINDOWS)
+def _(data: Data) -> Pair:
+    return _score_new(data.num_nodes, 1)
+
+
+@case("`drift` and `update`, a day of timed rows", "floor: `predict_proba`")
+def _(data: Data) -> Pair:
+    detector = _timed_models(data.num_nodes)[0]
+    new = read_tables(
+        _payments(data.num_nodes)[-data.num_nodes // 90 :], schema=detector.schema
+    )
+    return (
+        lambda: (detector.drift(new), copy.copy(detector).update(new)),
+        lambda: detector.predict_proba(new),
     )
 
 
@@ -115,7 +212,7 @@ def _model() -> Path:
     return folder
 
 
-@case("`torch-bls fit`, `demo`", "floor: without the report", _SHARE)
+@case("`torch-bls fit`, `demo`", "floor: one fit, without the test", _SHARE)
 def _(data: Data) -> Pair:
     script = (
         "import sys; from torch_bls.detector import *;"

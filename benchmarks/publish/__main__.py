@@ -27,6 +27,11 @@ COMMANDS = {
     "reweighter": "reweighter",
     "search": "auto_rho --graphs YelpChi-21 Amazon-UPU Tolokers",
     "interfaces": "interfaces",
+    "daily": "detector_cost",
+    # These measure accuracy. They take hours, and resume from the folder results/.
+    "detector-timed": "detector_transactions",
+    "detector-tables": "detector_tables",
+    "detector-graphs": "detector",
 }
 
 

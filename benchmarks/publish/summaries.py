@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from .pages import experiment, number, rows, table
+from .pages import experiment, number, parse, read, rows, table
 
 RATIO = "rho 0.5"
 CONVS = "SAGE", "GCN", "GAT"
@@ -206,6 +206,18 @@ def reweighter_gains() -> str:
     )
 
 
+def detector_on_graphs() -> str:
+    text = read("detector-graphs")
+    clean, hidden = (
+        {row[""]: row["mean"] for row in parse(text[text.index(f"AP at {share}") :])}
+        for share in ("0%", "40%")
+    )
+    return table(
+        ["mean AP of five graphs", "clean labels", "40% hidden fraud"],
+        ([name, clean[name], hidden.get(name, "")] for name in clean),
+    )
+
+
 SUMMARIES = {
     "headline": headline,
     "layers-summary": layers,
@@ -214,4 +226,5 @@ SUMMARIES = {
     "interfaces-summary": slower,
     "selection-summary": selection_gains,
     "reweighter-summary": reweighter_gains,
+    "detector-summary": detector_on_graphs,
 }
