@@ -20,7 +20,6 @@ PUBLIC = {
     for name in module.__all__
     if callable(getattr(module, name))
 } | {"ReweighterCallback": ReweighterCallback}
-CHECKED = sorted(PUBLIC.keys() - {"BLSDetector", "read_tables", "show_config"})
 
 
 def undocumented_arguments(function):
@@ -38,12 +37,12 @@ def test_every_public_name_is_in_the_reference():
     assert PUBLIC.keys() <= listed
 
 
-@pytest.mark.parametrize("name", CHECKED)
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_has_an_example_with_its_imports(name):
     assert re.search(r">>> (from|import) torch_bls", PUBLIC[name].__doc__)
 
 
-@pytest.mark.parametrize("name", CHECKED)
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_and_its_methods_list_their_arguments(name):
     public = PUBLIC[name]
     parts = {name: public}

@@ -12,7 +12,6 @@ import subprocess
 import pytest
 from helpers import ROOT
 
-import torch_bls
 from torch_bls.detector import cli
 
 TUTORIALS = sorted(path.stem for path in ROOT.glob("docs/tutorial_*.md"))
@@ -53,6 +52,9 @@ def test_tutorial(page):
         kept = names["report"][0].kept_by_class
         assert kept[1, 1] > 0.7 > 0.5 > max(kept[0, 1], kept[1, 0])
         assert names["found"] >= 5  # One would be expected by chance.
+    if page == "tutorial_alerts":
+        assert names["alerts"]["reason_1"].str.contains("^(card|terminal) ").all()
+        assert len(names["alerts"]) == 10
 
 
 def test_a_command_that_fails_in_a_tutorial_fails_its_test():
@@ -72,8 +74,5 @@ def test_a_command_that_fails_in_a_tutorial_fails_its_test():
 def test_docstrings(module):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for test in doctest.DocTestFinder().find(importlib.import_module(module), globs={}):
-        if not any("import " in example.source for example in test.examples):
-            data = torch_bls.data.synthetic_fraud_graph(300, num_features=8)
-            test.globs |= {"BLSDetector": torch_bls.BLSDetector, "data": data}
         runner.run(test)
     assert runner.failures == 0 < runner.tries

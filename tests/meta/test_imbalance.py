@@ -33,14 +33,20 @@ def test_class_balanced_loss_by_torchs_class_weights(task, beta):
     assert_close(class_balanced_loss(*inputs, beta=beta), wanted)
 
 
-@pytest.mark.parametrize("loss", [lambda *a: focal_loss(*a, 0.5), class_balanced_loss])
-@pytest.mark.parametrize("labels", [[1, 0], [1, 1], [-1, -1]])
-def test_saturated_logits_and_missing_classes(loss, labels):
+@pytest.mark.parametrize(
+    "loss",
+    [lambda *a: 4 * focal_loss(*a, 0.5), class_balanced_loss],  # alpha is 1/4
+)
+@pytest.mark.parametrize(
+    ("labels", "wanted", "slopes"),
+    [([1, 0], 0, [0, 0]), ([1, 1], 100, [0, -0.5]), ([-1, -1], 0, [0, 0])],
+)
+def test_saturated_logits_and_missing_classes(loss, labels, wanted, slopes):
     logits = torch.tensor([200.0, -200.0], requires_grad=True)
     value = loss(logits, torch.tensor(labels), torch.arange(2))
     value.backward()
-    assert value.isfinite()
-    assert logits.grad.isfinite().all()
+    assert value.item() == pytest.approx(wanted)
+    assert logits.grad.tolist() == pytest.approx(slopes)
 
 
 def test_bad_arguments():

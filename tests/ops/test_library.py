@@ -39,7 +39,8 @@ def test_a_gpu_that_cannot_launch_runs_plain_torch_and_says_why(monkeypatch):
 @pytest.mark.parametrize("lower", X86.get(torch.backends.cpu.get_cpu_capability(), []))
 def test_the_other_instruction_sets(lower):
     files = [
-        Path(__file__).with_name(f"test_{name}.py") for name in ("select", "kernels")
+        Path(__file__).with_name(f"test_{name}.py")
+        for name in ("select", "kernels", "products")
     ]
     script = (
         "import sys, pytest, torch_bls; torch_bls.show_config();"
