@@ -20,8 +20,9 @@ from tqdm import tqdm
 from torch_bls import metrics
 from torch_bls.detector import read_tables
 from torch_bls.detector.features.labels import latest_start
-from torch_bls.detector.model.timed_model import MAX_TRAIN, TimedModel
+from torch_bls.detector.model.timed_model import TimedModel
 from torch_bls.detector.model.timed_scores import TimedScores, first_history
+from torch_bls.detector.model.trees import MAX_TRAIN
 from torch_bls.detector.tables.spans import DAY
 
 from . import analyst

@@ -9,7 +9,7 @@ from ..tables.spans import Span, assumed_delay, read_delay, spell_span
 from .labels import known_labels, node_time
 
 _MAX_SHARE = 0.25  # of the expected frauds, that immature labels show
-_MIN_EVIDENCE = 12.0  # a log likelihood ratio that chance reaches once in 10,000 tables
+_MIN_EVIDENCE = 12.0  # a log likelihood ratio, high because many cuts are tried
 _CUTS = 100
 
 

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from ...data import fields
 from .featurizer import raw_features
-from .labels import MASKS, node_group, node_key, node_mask, node_time
+from .labels import MASKS, node_key, node_mask, node_time
 
 
 def sort_nodes(data: Data) -> tuple[Data, Tensor]:
@@ -26,10 +26,8 @@ def sort_nodes(data: Data) -> tuple[Data, Tensor]:
     columns = {"x": raw_features(data)[0], "key": key, "node_time": time}
     columns |= {name: node_mask(data, name) for name in MASKS if name in data}
     columns |= {"y": fields.labels(data)} if "y" in data else {}
-    columns["group"] = (
-        node_group(data) if "schema" in data and "group" in data else None
-    )
-    columns["row"] = data.get("row") if "schema" in data else None
+    if "schema" in data:
+        columns |= {name: data.get(name) for name in ("row", "group")}
     out = copy.copy(data)
     out.update(
         {k: column[order] for k, column in columns.items() if column is not None}

@@ -63,7 +63,7 @@ def _linked(schema: Schema) -> Iterator[Relation]:
             yield Relation(link(ours), link(theirs), f" as {role}" * (ours != theirs))
     if schema.edges is None:
         return
-    names = schema.relations[: len(schema.relations) - len(schema.link)]
+    names = schema.edge_relations
     types = dict(enumerate(names)) if len(names) <= _MAX_EDGE_TYPES else {None: "edges"}
     for end, direction in DIRECTIONS.items():
         for number, name in types.items():

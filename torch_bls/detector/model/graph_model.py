@@ -21,10 +21,10 @@ from .graph_trees import train_trees, tree_columns
 from .network import Network
 from .ratios import useful_ratios
 from .training import train_network
-from .trees import Trees
+from .trees import MAX_TRAIN, Trees
 
 _META_SHARE, _MAX_META = 0.05, 64  # per class; every batch includes them
-MAX_TRAIN, _MAX_VAL = 200_000, 50_000  # per class
+_MAX_VAL = 50_000  # per class
 
 
 class GraphModel(NamedTuple):

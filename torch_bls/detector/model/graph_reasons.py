@@ -18,7 +18,7 @@ from ..tables.spans import spell_number, spell_time
 from .graph_model import GraphModel
 from .graph_trees import tree_columns
 from .network import Network
-from .reasons import main_reasons
+from .reasons import main_reasons, no_reasons
 
 _STEPS = 8  # of the integral over the network's gradient
 
@@ -96,7 +96,7 @@ def graph_reasons(
 ) -> pl.DataFrame:
     words = _Words(model, data, inputs)
     topics, phrases = zip(*words.of_inputs(), strict=True)
-    found = [main_reasons([], np.zeros((0, 0)), [], lambda *_: "")]
+    found = [no_reasons()]
     for part in nodes.split(CHUNK) if len(nodes) else ():
         shares = torch.cat(
             [p.flatten(1) for p in contributions(model, inputs, part)], 1

@@ -11,6 +11,10 @@ _COLUMNS = pl.Schema(
 )
 
 
+def no_reasons() -> pl.DataFrame:
+    return _COLUMNS.to_frame()
+
+
 def main_reasons(
     nodes: Sequence[int],
     contributions: np.ndarray,

@@ -19,9 +19,8 @@ from ..tables.schema import Schema
 from .calibration import Blend, f1_threshold
 from .drift import SAMPLE, Usual
 from .pseudo import PseudoClassifiers
-from .trees import QUICK, Trees, boost
+from .trees import MAX_TRAIN, QUICK, Trees, boost
 
-MAX_TRAIN = 200_000  # of each class
 _MIN_TREES = 100  # Under drift, the validation loss turns before the ranking does.
 _MAX_VALUES = 2**25  # features that are computed at a time
 # Fitted thresholds are sharper, and random ones hold up better when the frauds change.

@@ -17,7 +17,7 @@ from ..tables.data import TableData
 from ..tables.history import SETTLED, History, value
 from .drift import number_names
 from .explanation import NEIGHBOR_COLUMNS, sorted_neighbors
-from .reasons import main_reasons
+from .reasons import main_reasons, no_reasons
 from .timed_model import TimedModel
 
 
@@ -70,7 +70,7 @@ class TimedScores:
 
     def reasons(self, nodes: Tensor) -> pl.DataFrame:
         if not len(nodes):
-            return main_reasons([], np.zeros((0, 0)), [], lambda *_: "")
+            return no_reasons()
         with np.errstate(all="ignore"):
             features = list(
                 self.model.features(self.history, self.first + nodes.numpy())

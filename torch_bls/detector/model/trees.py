@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .tree_text import checked_text, summed_text
 
+MAX_TRAIN = 200_000  # rows of each class
 _MAX_TREES, _PATIENCE = 1000, 50
 _SETTINGS = {
     "objective": "binary",

@@ -22,9 +22,9 @@ from ..features.labels import (
     training_split,
 )
 from ..model.calibration import Blend, f1_threshold
-from ..model.graph_model import MAX_TRAIN, GraphModel, sample
+from ..model.graph_model import GraphModel, sample
 from ..model.timed_scores import TimedScores, fit_timed
-from ..model.trees import Trees, boost
+from ..model.trees import MAX_TRAIN, Trees, boost
 
 DETECTOR, BASELINE = "Detector", "Trees on the usual aggregates"
 _TEST_SHARE = 0.2

@@ -24,7 +24,6 @@ class Verdict(NamedTuple):
     sentence: str
     is_useful: bool
     results: dict[str, Result] = {}  # noqa: RUF012
-    budget: str = ""  # the alerts whose precision is measured
 
 
 def judge(test: Backtest, dates: bool, budget: int | None) -> Verdict:
@@ -59,7 +58,7 @@ def judge(test: Backtest, dates: bool, budget: int | None) -> Verdict:
     is_lucky = results[DETECTOR].measures["AP"] <= _luckiest(frauds, rows)
     if is_lucky or np.quantile(draws[DETECTOR] - chance, 0.025) <= 0:
         sentence = "The detector is no better than chance, as far as its test can show."
-        return Verdict(sentence, False, results, top)
+        return Verdict(sentence, False, results)
     low, high = np.quantile(draws[DETECTOR] - draws[BASELINE], [0.025, 0.975])
     rank = (
         "better than" if low > 0 else "worse than" if high < 0 else "about as well as"
@@ -69,7 +68,7 @@ def judge(test: Backtest, dates: bool, budget: int | None) -> Verdict:
         f"The detector works: {precision:.0%} of {top} were frauds, against "
         f"{frauds / rows:.1%} of all rows, and it ranks {rank} {BASELINE.lower()}."
     )
-    return Verdict(sentence, True, results, top)
+    return Verdict(sentence, True, results)
 
 
 def _measures(y: Tensor, score: Tensor, threshold: float) -> dict[str, float]:

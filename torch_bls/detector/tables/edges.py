@@ -79,7 +79,7 @@ def _spelt(relations: pl.Series) -> pl.Series:
 
 
 def edge_types(schema: Schema, edges: Table) -> np.ndarray:
-    known = schema.relations[: len(schema.relations) - len(schema.link)]
+    known = schema.edge_relations
     if schema.relation is None:
         if len(edges) and not known:
             raise ValueError(f"{edges.name} has edges, but at fitting it had none")

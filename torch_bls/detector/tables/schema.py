@@ -93,6 +93,11 @@ class Schema(Struct, forbid_unknown_fields=True, kw_only=True):
         return sorted({*self.key_columns, *[self.src, self.dst] * self.scores_edges})
 
     @property
+    def edge_relations(self) -> list[str]:
+        """Those of the edge table, which come before the links."""
+        return self.relations[: len(self.relations) - len(self.link)]
+
+    @property
     def has_history(self) -> bool:
         """Whether the rows are described by earlier ones, and not by a graph."""
         return self.derives and self.nodes.time is not None
